@@ -1,0 +1,10 @@
+from .bert import UpdnBertConfig as UpdnBertConfig
+from .gat import UpdnGatConfig as UpdnGatConfig
+from .gru import UpdnGruConfig as UpdnGruConfig
+from .lxmert import UpdnLxmertConfig as UpdnLxmertConfig
+from .mmt import UpdnMmtConfig as UpdnMmtConfig
+from .sbert import UpdnSbertConfig as UpdnSbertConfig
+from .transformer import UpdnTransformerConfig as UpdnTransformerConfig
+from .variants import VARIANTS as VARIANTS
+from .variants import Variant as Variant
+from .variants import get_variant as get_variant

@@ -116,7 +116,7 @@ def _find(sources: Sources) -> tuple[_Photos, list[tuple[SourceFile, list[Source
             files = [file for file, _ in hub_files(str(source))]
         found = [file for file in files if file.suffix in PHOTO_SUFFIXES]
         tables = [] if found else [file for file in files if file.suffix == ".parquet"]
-        features = [f for f in files if f.suffix in FEATURE_SUFFIXES and not (found and _is_table(f))]
+        features = [f for f in files if f.suffix in FEATURE_SUFFIXES and not (found and f.is_short_tsv())]
         if not (found or tables or features):
             raise UpdnError(f"{source}: no photos or feature files ({', '.join(FEATURE_SUFFIXES)}) here.")
         if path.is_file():
@@ -133,12 +133,6 @@ def _find(sources: Sources) -> tuple[_Photos, list[tuple[SourceFile, list[Source
             "A store has one origin: name one or the other."
         )
     return photos, imports
-
-
-def _is_table(file: SourceFile) -> bool:
-    """Whether a TSV file that lies among photos holds questions, whose rows are short."""
-    with file.open() as stream:
-        return file.suffix == ".tsv" and len(stream.readline(2000)) < 2000
 
 
 def _imported(items: Iterable[Item]) -> Decoded:

@@ -20,6 +20,8 @@ PHOTO_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .avif .jp2 .ppm .pgm .heic .heif .dcm".split()  # noqa: SIM905
 )
 
+MAX_FILE_BYTES = 2_000_000_000  # For files that are read whole. Features are streamed.
+
 _NUMBERED = re.compile(r"(?:coco_[a-z-]+\d{4}_)?0*(\d+)", re.IGNORECASE | re.ASCII)
 
 
@@ -62,7 +64,15 @@ class SourceFile:
 
     def read(self) -> bytes:
         with self.open() as stream:
-            return stream.read()
+            content = stream.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise UpdnError(f"{self.label}: over the limit of {MAX_FILE_BYTES:,} bytes for one file.")
+        return content
+
+    def is_short_tsv(self) -> bool:
+        """Whether this is a TSV file of questions. One of features has rows of many kilobytes."""
+        with self.open() as stream:
+            return self.suffix == ".tsv" and all(len(stream.readline(20_000)) < 20_000 for _ in range(2))
 
     def text(self) -> str:
         try:
@@ -71,6 +81,8 @@ class SourceFile:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise UpdnError(f"{self.label}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
         start = text[:1000].lstrip()
+        if "\0" in start:
+            raise UpdnError(f"{self.label}: not UTF-8 text. Save the file as UTF-8.")
         if not text or text.isspace():
             raise UpdnError(f"{self.label}: the file is empty.")
         if start.lower().startswith(("<!doctype", "<html", "<?xml")):

@@ -1,0 +1,93 @@
+"""Fields that several encoders share. Each is documented where it is declared.
+
+These modules must not use `from __future__ import annotations`, which turns off `@strict`.
+"""
+
+from huggingface_hub.dataclasses import strict
+from transformers import AutoConfig, PreTrainedConfig
+from transformers.configuration_utils import SubConfigSpec
+
+from updn.errors import UpdnError
+
+MODEL_VERSION = 1
+MAX_QUESTION_LENGTH = 512
+
+
+@strict
+class VqaConfig(PreTrainedConfig):
+    """What every model has."""
+
+    keys_to_ignore_at_inference = ["question_embeds", "pooler_output", "attentions"]
+
+    format_version: int = MODEL_VERSION
+    variant: str | None = None  # The row of the variant table that the model started from.
+    feature_origin: dict | None = None  # What made the features that the model was trained on.
+    visual_feat_dim: int = 2048
+    max_question_length: int = 14  # Tokens kept, special ones included.
+    coco_pretrained: bool = False  # Pretrained on COCO validation questions, as public LXMERT was.
+
+    def __post_init__(self, **kwargs: object) -> None:
+        if self.format_version > MODEL_VERSION:
+            raise UpdnError(f"This model has format version {self.format_version}. Upgrade updn to open it.")
+        if not 3 <= self.max_question_length <= MAX_QUESTION_LENGTH:
+            raise UpdnError(f"max_question_length must be from 3 to {MAX_QUESTION_LENGTH}.")
+        for name, value in vars(self).items():
+            if name.endswith(("_size", "_heads", "_layers", "_window")) and isinstance(value, int) and value < 1:
+                raise UpdnError(f"{name} must be at least 1, not {value}.")
+            if name.endswith("dropout") and not 0 <= value < 1:
+                raise UpdnError(f"{name} must be at least 0 and below 1, not {value}.")
+        super().__post_init__(**kwargs)
+
+    def require_choice(self, name: str, *choices: str) -> None:
+        if getattr(self, name) not in choices:
+            raise UpdnError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+
+
+@strict
+class UpdnConfig(VqaConfig):
+    """The UpDn head."""
+
+    hidden_size: int = 1024
+    classifier_size: int | None = None  # Twice `hidden_size` if unset.
+    attention_dropout: float | int = 0.2
+    classifier_dropout: float | int = 0.5
+
+
+@strict
+class WordsConfig(VqaConfig):
+    """An encoder over whole words, whose embeddings can start from GloVe."""
+
+    vocab_size: int = 20000
+    embedding_size: int = 300
+
+
+@strict
+class ConvConfig(VqaConfig):
+    """An encoder that can end in the first paper's 1-D CNN."""
+
+    conv: bool = False
+    conv_window: int = 3
+    conv_activation: str = "leaky_relu"  # Slope 0.2. With "none", sum-pooling hides almost all word order.
+
+    def __post_init__(self, **kwargs: object) -> None:
+        self.require_choice("conv_activation", "leaky_relu", "relu", "gelu", "none")
+        if self.conv_window % 2 == 0:
+            raise UpdnError("conv_window must be odd, so that it can be centred.")
+        super().__post_init__(**kwargs)
+
+
+@strict
+class TextEncoderConfig(VqaConfig):
+    """An encoder that starts from a Hub checkpoint and reads its word pieces."""
+
+    sub_configs_defaults = {"text_config": SubConfigSpec(config_class=AutoConfig, model_type="bert")}
+
+    text_encoder: str = "google-bert/bert-base-uncased"  # Read when the model is created, never on reload.
+    text_config: dict | PreTrainedConfig | None = None  # The checkpoint's own config.
+    num_layers: int | None = None  # Keep only the first layers.
+    max_question_length: int = 20
+
+    def __post_init__(self, **kwargs: object) -> None:
+        super().__post_init__(**kwargs)
+        if self.num_layers is not None:
+            self.text_config.num_hidden_layers = self.num_layers  # type: ignore[union-attr]

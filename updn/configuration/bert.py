@@ -1,0 +1,12 @@
+"""Config of the fine-tuned BERT encoder."""
+
+from huggingface_hub.dataclasses import strict
+
+from updn.configuration.base import ConvConfig, TextEncoderConfig, UpdnConfig
+
+
+@strict
+class UpdnBertConfig(TextEncoderConfig, ConvConfig, UpdnConfig):
+    model_type = "updn-bert"
+
+    position_embeddings: bool = True

@@ -1,0 +1,113 @@
+"""The visual question answering pipeline, with the call forms that Transformers 4 had."""
+
+import base64
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from huggingface_hub import get_session
+from PIL import Image
+from transformers import Pipeline
+
+from updn.errors import UpdnError, brief
+
+HUB_TASK = "visual-question-answering"  # Only a repository's own code can have this name.
+LOCAL_TASK = "updn-vqa"
+DEFAULT_BATCH_SIZE = 32
+
+
+def require_question(question: object) -> str:
+    if not isinstance(question, str) or not any(map(str.isalnum, question)):
+        raise UpdnError('The question is empty. Ask something such as "What color is the bus?".')
+    return question
+
+
+def top_answers(logits: torch.Tensor, id2label: dict[int, str], top_k: int) -> list[list[dict[str, Any]]]:
+    """Each question's best answers. A score estimates the answer's VQA accuracy, so scores don't sum to 1."""
+    if top_k < 1:
+        raise UpdnError("top_k must be at least 1.")
+    best = logits.topk(min(top_k, logits.shape[1]))
+    return [
+        [{"answer": id2label[index], "score": score} for index, score in zip(indices, scores, strict=True)]
+        for indices, scores in zip(best.indices.tolist(), best.values.sigmoid().tolist(), strict=True)
+    ]
+
+
+class UpdnPipeline(Pipeline):
+    """Answers questions about photos. Its three steps each work on a whole batch."""
+
+    _load_processor = True
+    _load_tokenizer = _load_image_processor = _load_video_processor = _load_feature_extractor = False
+
+    def __call__(self, image: Any = None, question: Any = None, **kwargs: Any) -> Any:
+        """Return a list of `{"answer", "score"}` for one question, and one such list for each of several.
+
+        Args:
+            image: A photo (PIL image, path, URL or base64 text) or several. Without `question`: a dict
+                with "image" and "question", or a list, generator or data set of such dicts.
+            question: One question or several. With several of both, each question is asked of each photo,
+                question by question.
+            top_k: Answers to return; 5 by default.
+            batch_size: Questions to run at once. It never changes an answer.
+        """
+        image = kwargs.pop("inputs", image)
+        if image is None:
+            raise UpdnError("Pass `image` and `question`.")
+        one_photo = isinstance(image, str | os.PathLike | bytes | Image.Image | np.ndarray | Mapping)
+        photos = [image] if one_photo else image
+        if question is None:
+            rows = iter(photos)
+        else:
+            questions = [question] if isinstance(question, str) else question
+            photos = list(photos) if isinstance(photos, Iterator) and len(questions) > 1 else photos
+            rows = ({"image": photo, "question": text} for text in questions for photo in photos)
+        results = self._run(rows, **kwargs)
+        if one_photo and (question is None or isinstance(question, str)):
+            return next(results)
+        lazy = question is None and not isinstance(photos, list | tuple)
+        return results if lazy else list(results)
+
+    def _run(self, rows: Iterator[Any], batch_size: int | None = None, **kwargs: Any) -> Iterator[Any]:
+        before, _, after = self._sanitize_parameters(**kwargs)
+        while batch := list(itertools.islice(rows, batch_size or self._batch_size or DEFAULT_BATCH_SIZE)):
+            yield from self.run_single(batch, self._preprocess_params | before, {}, self._postprocess_params | after)
+
+    def _sanitize_parameters(self, top_k: int | None = None, timeout: float | None = None, **_: Any) -> tuple:
+        return {"timeout": timeout} if timeout else {}, {}, {} if top_k is None else {"top_k": top_k}
+
+    def preprocess(self, rows: Iterable[Any], timeout: float = 60) -> Any:
+        if not all(isinstance(row, Mapping) and "image" in row and "question" in row for row in rows):
+            raise UpdnError('Pass `image` and `question`, or rows that have both an "image" and a "question".')
+        questions = [require_question(row["question"]) for row in rows]
+        photos = [row["image"] for row in rows]
+        fetched = {text: _fetch(text, timeout) for text in {photo for photo in photos if isinstance(photo, str)}}
+        photos = [fetched[photo] if isinstance(photo, str) else photo for photo in photos]
+        return dict(self.processor(text=questions, images=photos))
+
+    def _forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        return self.model(**inputs).logits
+
+    def postprocess(self, logits: torch.Tensor, top_k: int = 5) -> list[list[dict[str, Any]]]:
+        return top_answers(logits, self.model.config.id2label, top_k)
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
+        self.model.save_pretrained(save_directory, **kwargs)
+        self.processor.save_pretrained(save_directory)
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        return self.model.push_to_hub(repo_id, processor=self.processor, **options)
+
+
+def _fetch(text: str, timeout: float) -> str | bytes:
+    """The content behind a URL or base64 text. Anything else is a path."""
+    try:
+        if text.startswith(("http://", "https://")):
+            return get_session().get(text, timeout=timeout, follow_redirects=True).raise_for_status().content
+        encoded = re.fullmatch(r"(?:data:image/[\w.+-]+;base64,)?([A-Za-z0-9+/\n]{64,}={0,2})\n?", text)
+        return base64.b64decode(encoded[1]) if encoded and not os.path.exists(text) else text  # noqa: PTH110
+    except Exception as error:  # The HTTP client's errors share no base that it exports.
+        raise UpdnError(f"Could not get the photo {text[:200]} ({brief(error)}).") from error

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from updn.configuration.origin import (
     Origin,
     describe_origin,
 )
+from updn.data.columns import check_columns
 from updn.data.feature_files import FEATURE_SUFFIXES, Item, feature_items
 from updn.data.files import PHOTO_SUFFIXES, SourceFile, cache_folder, image_key, list_files
 from updn.data.store import MANIFEST, FeatureStore, Regions
@@ -37,6 +38,7 @@ def build_features(
     extractor: str | None = None,
     *,
     name: str | None = None,
+    columns: Mapping[str, str] | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
 ) -> FeatureStore:
@@ -46,12 +48,13 @@ def build_features(
         sources: Photos, folders, zips or data sets with embedded images; or else feature files.
         extractor: The vision model for photos, by Hub name or folder. DINOv2-small by default.
         name: What to call imported features. By default "bottom-up" if they are 2048-d, else "imported".
+        columns: For a data set with embedded images, `{"image_id": column}` if that has an unusual name.
         skip_bad: Leave out what can't be read, and list it in the store's `skipped.json`.
         overwrite: Replace an earlier store, once the new one is whole.
     """
     output = Path(output).expanduser().resolve()
     require_free(output, overwrite)
-    photos, imports = _find(sources)
+    photos, imports = _find(sources, columns)
     if imports:
         if extractor:
             raise UpdnError("--extractor applies to photos, but the sources are feature files.")
@@ -73,9 +76,9 @@ def build_features(
     return store
 
 
-def cached_features(sources: Sources, origin: Origin, folder: str | Path | None = None) -> FeatureStore:
+def cached_features(sources: Sources, origin: Origin, folder: str | Path | None = None, columns: Mapping[str, str] | None = None) -> FeatureStore:
     """A store of these photos in the cache, extracted on first use. `folder` holds a bundled extractor."""
-    photos, imports = _find(sources)
+    photos, imports = _find(sources, columns)
     if imports:
         raise UpdnError(f"{imports[0][0].label} holds features, not photos. Import it with `updn features`.")
     digest = xxhash.xxh3_128(json.dumps(origin, sort_keys=True).encode())
@@ -90,7 +93,8 @@ def cached_features(sources: Sources, origin: Origin, folder: str | Path | None 
 class _Photos:
     """The photos of several sources. Each pass over them reads them afresh."""
 
-    def __init__(self) -> None:
+    def __init__(self, columns: Mapping[str, str] | None) -> None:
+        self.columns = check_columns(columns or {})
         self.files: list[SourceFile] = []
         self.tables: list[SourceFile] = []
 
@@ -100,12 +104,12 @@ class _Photos:
         for table in self.tables:
             from updn.data.parquet import embedded_photos
 
-            yield from embedded_photos(table)
+            yield from embedded_photos(table, self.columns)
 
 
-def _find(sources: Sources) -> tuple[_Photos, list[tuple[SourceFile, list[SourceFile]]]]:
+def _find(sources: Sources, columns: Mapping[str, str] | None) -> tuple[_Photos, list[tuple[SourceFile, list[SourceFile]]]]:
     """The photos, or else the feature files, each with the files around it."""
-    photos, imports = _Photos(), []
+    photos, imports = _Photos(columns), []
     for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
         path = Path(source).expanduser()
         if path.exists():

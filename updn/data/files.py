@@ -8,10 +8,12 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
+
+import xxhash
 
 from updn.errors import UpdnError, brief
 
@@ -43,11 +45,22 @@ class SourceFile:
     label: str  # How messages name it.
     opener: Callable[[], IO[bytes]]
     gzipped: bool = False
+    stamp: str | None = None  # What identifies the content, where that is known without reading it.
 
     @classmethod
-    def of(cls, path: str, label: str, opener: Callable[[], IO[bytes]]) -> "SourceFile":
+    def of(cls, path: str, label: str, opener: Callable[[], IO[bytes]], stamp: str | None = None) -> "SourceFile":
         gzipped = path.lower().endswith(".gz")
-        return cls(PurePosixPath(path[:-3] if gzipped else path), label, opener, gzipped)
+        return cls(PurePosixPath(path[:-3] if gzipped else path), label, opener, gzipped, stamp)
+
+    def version(self) -> str:
+        """A text that changes whenever the content does."""
+        if self.stamp:
+            return self.stamp
+        digest = xxhash.xxh3_128()
+        with replace(self, gzipped=False).open() as stream:
+            while block := stream.read(1 << 20):
+                digest.update(block)
+        return digest.hexdigest()
 
     @property
     def suffix(self) -> str:
@@ -120,7 +133,7 @@ def _expand(path: Path, relative: str) -> list[SourceFile]:
             f"{path}: not a whole zip file. It may be truncated, empty or an error page: download it again."
         ) from None
     return [
-        SourceFile.of(name, f"{path}/{name}", partial(archive.open, name))
+        SourceFile.of(name, f"{path}/{name}", partial(archive.open, name), f"crc {archive.getinfo(name).CRC}")
         for name in sorted(archive.namelist())
         if not name.endswith("/") and all(map(_visible, PurePosixPath(name).parts))
     ]

@@ -1,0 +1,49 @@
+"""Predictions in the official server's format: `[{"question_id": ..., "answer": ...}]`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from updn.data.columns import text_of
+from updn.data.files import list_files, write_json
+from updn.data.tables import json_records
+from updn.errors import UpdnError
+
+
+def write_predictions(path: Path, table: pa.Table, answers: Sequence[str]) -> None:
+    pairs = zip(table["question_id"].to_pylist(), answers, strict=True)
+    write_json(path, [{"question_id": question, "answer": answer} for question, answer in pairs], indent=None)
+
+
+def read_predictions(path: str | Path) -> list[tuple[str, str]]:
+    """(question id, answer) pairs, from a JSON list or JSON Lines."""
+    files = list_files(path)
+    if len(files) != 1:
+        raise UpdnError(f"{path}: expected one file of predictions.")
+    pairs = []
+    for where, record in json_records(files[0]):
+        try:
+            fields = {name.strip().lower(): value for name, value in record.items()}
+            if fields["answer"] is None:
+                raise ValueError
+            pairs.append((text_of(fields["question_id"], "id"), text_of(fields["answer"], "answer")))
+        except (AttributeError, KeyError, ValueError):
+            raise UpdnError(f'{where}: expected {{"question_id": ..., "answer": "..."}}.') from None
+    return pairs
+
+
+def align_predictions(pairs: list[tuple[str, str]], table: pa.Table, label: object, split: str) -> list[str]:
+    """One answer for each row of `table`. The predictions must name each of its questions exactly once."""
+    ids, answers = table["question_id"].cast(pa.string()).to_pylist(), dict(pairs)
+    if len(pairs) == len(ids) and answers.keys() == set(ids):
+        return [answers[question] for question in ids]
+    known = set(ids)
+    faults = {
+        "missing": [question for question in ids if question not in answers],
+        "repeated": [question for question, count in Counter(q for q, _ in pairs).items() if count > 1],
+        "unknown": [question for question in answers if question not in known],
+    }
+    counted = ", ".join(f"{len(found):,} {kind} (such as {found[0]})" for kind, found in faults.items() if found)
+    raise UpdnError(f"{label} does not match the {len(ids):,} question ids of the {split} split: {counted}.")

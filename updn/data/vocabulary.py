@@ -1,0 +1,57 @@
+"""The answers and words that a model knows, drawn only from the questions that it trains on."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from updn.errors import UpdnError
+from updn.metrics.normalization import normalize_answer
+from updn.metrics.references import References
+
+
+def answer_vocabulary(references: References, size: int | None = None, min_count: int = 1) -> list[str]:
+    """The answers that most often lead a question's references, each in its usual spelling."""
+    top, forms = references.top_forms, references.forms
+    counts = np.bincount(top[top >= 0], minlength=len(forms))
+    votes = np.bincount(references.form, minlength=len(forms))
+    frequent = np.flatnonzero(counts >= min_count).tolist()
+    if not frequent:
+        raise UpdnError(f"No answer is seen {min_count} times in training, as this recipe asks. Use the default recipe.")
+    frequent.sort(key=lambda form: (-counts[form], -votes[form], forms[form]))
+    return [references.usual_spellings[form] for form in frequent[:size]]
+
+
+class SoftTargets:
+    """Each question's VQA accuracy for each answer of a vocabulary, kept sparse."""
+
+    def __init__(self, references: References, answers: Sequence[str]):
+        self.shape = len(references), len(answers)
+        index = {normalize_answer(answer): place for place, answer in enumerate(answers)}
+        question, form, score, _ = references.targets
+        answer = np.array([index.get(text, -1) for text in references.forms], dtype=np.int64)[form]
+        known = answer >= 0
+        self.question, self.answer, self.score = question[known], answer[known], score[known].astype(np.float32)
+        self._starts = np.searchsorted(self.question, np.arange(len(references) + 1))
+
+    def entries(self, questions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows, columns and values of the non-zero targets of some questions."""
+        counts = self._starts[questions + 1] - self._starts[questions]
+        rows = np.repeat(np.arange(len(questions)), counts)
+        places = np.arange(len(rows)) + (self._starts[questions] - (np.cumsum(counts) - counts))[rows]
+        return rows, self.answer[places], self.score[places]
+
+    def mean_by(self, groups: np.ndarray) -> np.ndarray:
+        """(groups, answers): each answer's mean score among the questions of each group."""
+        totals = np.zeros((groups.max() + 1, self.shape[1]), np.float32)
+        np.add.at(totals, (groups[self.question], self.answer), self.score)
+        return totals / np.maximum(np.bincount(groups), 1)[:, None].astype(np.float32)
+
+
+def word_vocabulary(questions: Iterable[str], split: Callable[[str], list[str]]) -> list[str]:
+    """Every word of `questions`, most frequent first."""
+    counts: Counter[str] = Counter()
+    for question, count in Counter(questions).items():
+        for word in split(question):
+            counts[word] += count
+    return sorted(counts, key=lambda word: (-counts[word], word))

@@ -16,6 +16,7 @@ from updn.errors import UpdnError
 from updn.modeling.export import export_code, shipped_name
 from updn.modeling.head import UpdnHead
 from updn.modeling.hub import push_saved
+from updn.modeling.layers import use_fast_dropout
 from updn.modeling.pipeline import HUB_TASK, UpdnPipeline
 from updn.modeling.processor import UpdnProcessor
 
@@ -137,6 +138,7 @@ class VqaModel(PreTrainedModel):
             reset()
 
     def post_init(self) -> None:
+        use_fast_dropout(self)
         super().post_init()
         self._freeze()
 

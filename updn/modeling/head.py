@@ -27,13 +27,15 @@ class UpdnHead(nn.Module):
         self, question: Tensor, regions: Tensor, mask: Tensor | None, image_index: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The logits, the fused question and image that they come from, and the attention over regions."""
+        if regions.is_cpu and regions.dtype == torch.float16:
+            regions = regions.float()  # A CPU reaches bf16 three times as fast by way of fp32.
         regions = regions.to(compute_dtype(self.score.direction))  # (images, regions, width)
         keys = self._keys(regions, mask)  # (images, regions, hidden)
         # w · (key × query) = key · (w × query), so the product of all pairs is never built.
         query = self.attention_dropout(self.attend_question(question)) * self.score.weight
 
         by_image = _ByImage(image_index, len(regions))
-        scores = by_image.product(query.to(keys.dtype), keys.mT).float()  # (questions, regions)
+        scores = by_image.product(query.to(keys.dtype), keys, transposed=True).float()  # (questions, regions)
         if mask is not None:
             scores = scores.masked_fill((mask if image_index is None else mask[image_index]) == 0, -torch.inf)
         attention = scores.softmax(-1)
@@ -62,9 +64,13 @@ class _ByImage:
             self.slots = torch.empty_like(order).index_copy_(0, order, ordered * self.depth + rank)
             self.images = images
 
-    def product(self, vectors: Tensor, matrices: Tensor) -> Tensor:
+    def product(self, vectors: Tensor, matrices: Tensor, transposed: bool = False) -> Tensor:
+        def multiply(rows: Tensor, matrices: Tensor) -> Tensor:
+            # Transposing the small operand keeps the large one's gradient contiguous.
+            return (matrices @ rows.mT).mT if transposed else rows @ matrices
+
         if self.slots is None:
             matrices = matrices if self.image_index is None else matrices[self.image_index]
-            return (vectors[:, None] @ matrices).squeeze(1)
+            return multiply(vectors[:, None], matrices).squeeze(1)
         grid = vectors.new_zeros(self.images * self.depth, vectors.shape[1]).index_copy(0, self.slots, vectors)
-        return (grid.unflatten(0, (self.images, self.depth)) @ matrices).flatten(0, 1).index_select(0, self.slots)
+        return multiply(grid.unflatten(0, (self.images, self.depth)), matrices).flatten(0, 1).index_select(0, self.slots)

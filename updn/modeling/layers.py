@@ -1,4 +1,4 @@
-"""Linear layers, as UpDn normalises them and as a CPU runs them fastest."""
+"""The head's layers, as UpDn normalises them and as a CPU runs them fastest."""
 
 from typing import Any
 
@@ -79,3 +79,22 @@ class FullyConnected(NormedLinear):
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x).relu()
+
+
+class Dropout(nn.Dropout):
+    """Dropout that takes four decisions from each random number on a CPU, whose generator is slow."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p and x.is_cpu):
+            return super().forward(x)
+        draws = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        kept = draws[: x.numel()].view(x.shape) >= int(self.p * 2**16) - 2**15
+        return x * kept.to(x.dtype) / (1 - self.p)
+
+
+def use_fast_dropout(model: nn.Module) -> None:
+    """Put `Dropout` in the place of each `nn.Dropout` in a library's layers."""
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if type(child) is nn.Dropout:
+                setattr(parent, name, Dropout(child.p))

@@ -15,7 +15,6 @@ from updn.modeling.text_checkpoints import normalizes_sentences, resolve_text_co
 class SbertEncoder(TextLayers):
     def __init__(self, config: Any):
         super().__init__(config)
-        self.text.eval()
         self.normalize = config.normalize_embeddings
         self.output_size = config.encoder_size
         self.adapter = FullyConnected(config.text_config.hidden_size, config.encoder_size)
@@ -37,6 +36,7 @@ class UpdnSbertForVisualQuestionAnswering(UpdnModel):
 
     def __init__(self, config: UpdnSbertConfig):
         super().__init__(config, SbertEncoder(config))
+        self.train()
 
     @classmethod
     def create(cls, config: Any) -> Self:

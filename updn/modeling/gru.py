@@ -28,7 +28,9 @@ class GruEncoder(nn.Module):
             mirrored = lengths[:, None] - 1 - torch.arange(input_ids.shape[1], device=input_ids.device)
             orders.append(input_ids.gather(1, mirrored.clamp(min=0)))
         run = run_on_prefixes if input_ids.is_cpu else run_padded
-        pooled = [run(gru, self.words, ids, lengths, self.summed) for gru, ids in zip(self.directions, orders, strict=True)]
+        pooled = [
+            run(gru, self.words, ids, lengths, self.summed) for gru, ids in zip(self.directions, orders, strict=True)
+        ]
         return torch.cat(pooled, 1)
 
 

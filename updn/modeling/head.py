@@ -73,4 +73,6 @@ class _ByImage:
             matrices = matrices if self.image_index is None else matrices[self.image_index]
             return multiply(vectors[:, None], matrices).squeeze(1)
         grid = vectors.new_zeros(self.images * self.depth, vectors.shape[1]).index_copy(0, self.slots, vectors)
-        return multiply(grid.unflatten(0, (self.images, self.depth)), matrices).flatten(0, 1).index_select(0, self.slots)
+        return (
+            multiply(grid.unflatten(0, (self.images, self.depth)), matrices).flatten(0, 1).index_select(0, self.slots)
+        )

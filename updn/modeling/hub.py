@@ -1,15 +1,17 @@
 """Upload files to the Hub: in one commit, privately by default, with a plain message when it fails."""
 
 import filecmp
-import shutil
+import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import CommitOperationAdd, HfApi, get_token
 
 from updn.errors import UpdnError, brief
+
+SNIPPET_SOURCE = 'name = "."  # the folder that holds this card'
 
 _CAUSES = {
     401: "The Hub rejected the token (401). Log in again with `hf auth login`, or set HF_TOKEN.",
@@ -19,9 +21,9 @@ _CAUSES = {
 
 
 def upload(
-    folder: Path, names: Sequence[str], repo_id: str, private: bool | None = True, token: Any = None, **commit: Any
+    files: Mapping[str, Path | bytes], repo_id: str, private: bool | None = True, token: Any = None, **commit: Any
 ) -> Any:
-    """Commit the files `names` of `folder`. Only `private=False` lets them become public."""
+    """Commit `files`, each under its name. Only `private=False` lets them become public."""
     token = token if isinstance(token, str) else get_token()
     if not token:
         raise UpdnError("No Hugging Face token. Log in with `hf auth login`, or set HF_TOKEN, and push again.")
@@ -33,7 +35,7 @@ def upload(
                 f"{repo_id} already exists and is public, so nothing was uploaded. "
                 "Pass --public to publish there, or choose another name."
             )
-        operations = [CommitOperationAdd(name, folder / name) for name in names]
+        operations = [CommitOperationAdd(name, content) for name, content in files.items()]
         return api.create_commit(repo_id, operations, **{"commit_message": "Upload a VQA model"} | commit)
     except UpdnError:
         raise
@@ -57,8 +59,14 @@ def push_saved(parts: Sequence[Any], repo_id: str, source: Path | None = None, *
         folder = Path(temporary)
         for part in parts:
             part.save_pretrained(folder)
+        files: dict[str, Path | bytes]
+        files = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
         unchanged = source and filecmp.cmpfiles(source, folder, ["model.safetensors"], shallow=False)[0]
         if source and unchanged and (source / "README.md").is_file():
-            shutil.copyfile(source / "README.md", folder / "README.md")
-        names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-        return upload(folder, names, repo_id, **options)
+            files["README.md"] = card_for(source / "README.md", repo_id)
+        return upload(files, repo_id, **options)
+
+
+def card_for(card: Path, repo_id: str) -> bytes:
+    """A run's card, with its usage snippet pointed at the repository."""
+    return card.read_bytes().replace(SNIPPET_SOURCE.encode(), f"name = {json.dumps(repo_id)}".encode())

@@ -76,7 +76,10 @@ class UpdnProcessor(ProcessorMixin):
             raise UpdnError("visual_pos must hold one box of four numbers for each region.")
         mask = [torch.ones(len(one), dtype=torch.long) for one in features]
         visual = {"visual_feats": features, "visual_pos": boxes, "visual_attention_mask": mask}
-        inputs = {"input_ids": input_ids, "attention_mask": (torch.arange(input_ids.shape[1]) < lengths[:, None]).long()}
+        inputs = {
+            "input_ids": input_ids,
+            "attention_mask": (torch.arange(input_ids.shape[1]) < lengths[:, None]).long(),
+        }
         for name, parts in visual.items():
             if parts is not None:
                 padded = pad_sequence(parts, batch_first=True)

@@ -1,0 +1,27 @@
+"""Keep users' text from being read as markup, a formula or a terminal command."""
+
+import re
+
+
+def markdown(text: object) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~]", lambda found: f"&#{ord(found[0])};", " ".join(str(text).split()))
+
+
+def spreadsheet(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def terminal(text: object) -> str:
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
+
+
+def slug(text: object) -> str:
+    """A name that is safe in a path or a Hub id."""
+    return re.sub(r"[^A-Za-z0-9_]+", "-", str(text)).strip("-") or "data"
+
+
+COCO_MARK = "†"
+COCO_NOTE = (
+    "Starts from the public LXMERT checkpoint, which was pretrained on questions about all but 5,000 of the "
+    "COCO validation images. Its results on COCO questions are not clean test results."
+)

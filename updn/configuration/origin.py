@@ -33,6 +33,5 @@ def require_origin(expected: Origin | None, found: Origin) -> None:
     """Refuse features other than those that a model was trained on."""
     if expected is not None and expected != found:
         raise UpdnError(
-            f"The model was trained on {describe_origin(expected)}, "
-            f"but the store holds {describe_origin(found)}."
+            f"The model was trained on {describe_origin(expected)}, but the store holds {describe_origin(found)}."
         )

@@ -119,7 +119,8 @@ def _shift(table: pa.Table, answers: list[str], in_test: np.ndarray) -> dict[str
         for answer, share in after[kind].items()
     )
     train_words, test_words = (
-        Counter(word for question in part["question"].to_pylist() for word in words_of(question)) for part in (train, test)
+        Counter(word for question in part["question"].to_pylist() for word in words_of(question))
+        for part in (train, test)
     )
     priors, known = answer_priors(train), set(train_answers)
     return {
@@ -129,7 +130,9 @@ def _shift(table: pa.Table, answers: list[str], in_test: np.ndarray) -> dict[str
         "prior_accuracy_train": control_scores(train, priors)["prior"]["accuracy"],
         "prior_accuracy_test": control_scores(test, priors)["prior"]["accuracy"],
         "answers_covered": 100 * sum(answer in known for answer in test_answers) / len(test),
-        "words_covered": 100 * sum(n for word, n in test_words.items() if word in train_words) / max(test_words.total(), 1),
+        "words_covered": 100
+        * sum(n for word, n in test_words.items() if word in train_words)
+        / max(test_words.total(), 1),
     }
 
 

@@ -12,13 +12,7 @@ from pathlib import Path
 import xxhash
 from tqdm.auto import tqdm
 
-from updn.configuration.origin import (
-    BOTTOM_UP,
-    DEFAULT_EXTRACTOR,
-    EXTRACTOR_FOLDER,
-    Origin,
-    describe_origin,
-)
+from updn.configuration.origin import BOTTOM_UP, DEFAULT_EXTRACTOR, EXTRACTOR_FOLDER, Origin, describe_origin
 from updn.data.columns import check_columns
 from updn.data.feature_files import FEATURE_SUFFIXES, Item, feature_items
 from updn.data.files import PHOTO_SUFFIXES, SourceFile, cache_folder, image_key, list_files
@@ -76,7 +70,9 @@ def build_features(
     return store
 
 
-def cached_features(sources: Sources, origin: Origin, folder: str | Path | None = None, columns: Mapping[str, str] | None = None) -> FeatureStore:
+def cached_features(
+    sources: Sources, origin: Origin, folder: str | Path | None = None, columns: Mapping[str, str] | None = None
+) -> FeatureStore:
     """A store of these photos in the cache, extracted on first use. `folder` holds a bundled extractor."""
     photos, imports = _find(sources, columns)
     if imports:
@@ -107,7 +103,9 @@ class _Photos:
             yield from embedded_photos(table, self.columns)
 
 
-def _find(sources: Sources, columns: Mapping[str, str] | None) -> tuple[_Photos, list[tuple[SourceFile, list[SourceFile]]]]:
+def _find(
+    sources: Sources, columns: Mapping[str, str] | None
+) -> tuple[_Photos, list[tuple[SourceFile, list[SourceFile]]]]:
     """The photos, or else the feature files, each with the files around it."""
     photos, imports = _Photos(columns), []
     for source in [sources] if isinstance(sources, str | os.PathLike) else sources:

@@ -90,7 +90,9 @@ def _choose(parts: list[Part], folder: Path) -> list[Part]:
     for part in chosen:
         others = [other for other in kept if other.split == part.split]
         # An archive often lies beside its own unpacked files.
-        if any(other.file.path.name == part.file.path.name and other.file.read() == part.file.read() for other in others):
+        if any(
+            other.file.path.name == part.file.path.name and other.file.read() == part.file.read() for other in others
+        ):
             continue
         if others and _series(others[0]) != _series(part):
             what = f"the {part.split} split" if part.split else "the data set"

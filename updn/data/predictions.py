@@ -1,12 +1,13 @@
 """Predictions in the official server's format: `[{"question_id": ..., "answer": ...}]`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
-from updn.data.columns import text_of
+from updn.data.columns import Records, text_of
 from updn.data.files import list_files, write_json
 from updn.data.tables import json_records
 from updn.errors import UpdnError
@@ -17,13 +18,16 @@ def write_predictions(path: Path, table: pa.Table, answers: Sequence[str]) -> No
     write_json(path, [{"question_id": question, "answer": answer} for question, answer in pairs], indent=None)
 
 
-def read_predictions(path: str | Path) -> list[tuple[str, str]]:
-    """(question id, answer) pairs, from a JSON list or JSON Lines."""
-    files = list_files(path)
-    if len(files) != 1:
-        raise UpdnError(f"{path}: expected one file of predictions.")
+def read_predictions(source: str | Path | Iterable[Any]) -> list[tuple[str, str]]:
+    """(question id, answer) pairs, from a list or from a file of JSON or JSON Lines."""
+    if not isinstance(source, str | Path):
+        records: Records = ((f"Prediction {number}", record) for number, record in enumerate(source, 1))
+    elif len(files := list_files(source)) == 1:
+        records = json_records(files[0])
+    else:
+        raise UpdnError(f"{source}: expected one file of predictions.")
     pairs = []
-    for where, record in json_records(files[0]):
+    for where, record in records:
         try:
             fields = {name.strip().lower(): value for name, value in record.items()}
             if fields["answer"] is None:

@@ -189,7 +189,9 @@ def _with_types(tables: Tables, openings: Collection[str] | None) -> Tables:
     openings = openings or frequent_openings([text for name in basis for text in texts[name]])
     typed = {}
     for name, table in tables.items():
-        derived = iter(question_types((t for t, kind in zip(texts[name], given[name], strict=True) if not kind), openings))
+        derived = iter(
+            question_types((t for t, kind in zip(texts[name], given[name], strict=True) if not kind), openings)
+        )
         filled = {"question_type": pa.array([kind or next(derived) for kind in given[name]], pa.string())}
         if not set(table["answer_type"].unique().to_pylist()) <= set(ANSWER_TYPES):
             kinds = [kind or "other" for kind in References.of(table).answer_types()]

@@ -19,9 +19,13 @@ logger = logging.getLogger(__name__)
 _VQA = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
 _VQA_CP = "https://computing.ece.vt.edu/~aish/vqacp"
 OFFICIAL_FILES = {
-    "vqav2": [f"{_VQA}/v2_{kind}_{split}_mscoco.zip" for split in ("Train", "Val") for kind in ("Questions", "Annotations")],
+    "vqav2": [
+        f"{_VQA}/v2_{kind}_{split}_mscoco.zip" for split in ("Train", "Val") for kind in ("Questions", "Annotations")
+    ],
     "vqa-cp-v2": [
-        f"{_VQA_CP}/vqacp_v2_{split}_{kind}.json" for split in ("train", "test") for kind in ("questions", "annotations")
+        f"{_VQA_CP}/vqacp_v2_{split}_{kind}.json"
+        for split in ("train", "test")
+        for kind in ("questions", "annotations")
     ],
 }
 

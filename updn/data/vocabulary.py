@@ -17,7 +17,9 @@ def answer_vocabulary(references: References, size: int | None = None, min_count
     votes = np.bincount(references.form, minlength=len(forms))
     frequent = np.flatnonzero(counts >= min_count).tolist()
     if not frequent:
-        raise UpdnError(f"No answer is seen {min_count} times in training, as this recipe asks. Use the default recipe.")
+        raise UpdnError(
+            f"No answer is seen {min_count} times in training, as this recipe asks. Use the default recipe."
+        )
     frequent.sort(key=lambda form: (-counts[form], -votes[form], forms[form]))
     return [references.usual_spellings[form] for form in frequent[:size]]
 
@@ -31,7 +33,7 @@ class SoftTargets:
         question, form, score, _ = references.targets
         answer = np.array([index.get(text, -1) for text in references.forms], dtype=np.int64)[form]
         known = answer >= 0
-        self.question, self.answer, self.score = question[known], answer[known], score[known].astype(np.float32)
+        self.question, self.answer, self.score = (question[known], answer[known], score[known].astype(np.float32))
         self._starts = np.searchsorted(self.question, np.arange(len(references) + 1))
 
     def entries(self, questions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

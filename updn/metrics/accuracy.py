@@ -45,7 +45,9 @@ def summarize(scores: np.ndarray, answer_types: Any, question_types: Any = None)
         if labels is not None:
             names, codes = categories(labels)
             counts = np.bincount(codes)
-            entry[f"by_{name}"] = dict(sorted(zip(names, (100 * np.bincount(codes, scores) / counts).tolist(), strict=True)))
+            entry[f"by_{name}"] = dict(
+                sorted(zip(names, (100 * np.bincount(codes, scores) / counts).tolist(), strict=True))
+            )
             entry[f"count_by_{name}"] = dict(sorted(zip(names, counts.tolist(), strict=True)))
     return entry
 

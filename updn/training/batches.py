@@ -1,7 +1,7 @@
 """Gather batches straight from the token arrays and the feature store."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -10,12 +10,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from updn.configuration.origin import require_origin
 from updn.data.store import FeatureStore
 from updn.data.vocabulary import SoftTargets
 from updn.errors import UpdnError
 from updn.metrics.accuracy import categories
-from updn.metrics.references import References
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
@@ -96,7 +94,10 @@ class Examples:
 
     def text(self, wordings: np.ndarray) -> dict[str, Tensor]:
         lengths = self._lengths[wordings, None]
-        arrays = {"input_ids": self._ids[wordings, : lengths.max()], "attention_mask": np.arange(lengths.max()) < lengths}
+        arrays = {
+            "input_ids": self._ids[wordings, : lengths.max()],
+            "attention_mask": np.arange(lengths.max()) < lengths,
+        }
         return {name: to_device(array.astype(np.int64), self.device) for name, array in arrays.items()}
 
 
@@ -117,5 +118,3 @@ def prefetched(make: Callable[[Any], T], jobs: Iterable[Any], workers: int) -> I
             if len(ahead) > workers:
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)
-
-

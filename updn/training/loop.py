@@ -57,7 +57,9 @@ def fit(
         saved = time.monotonic()
         for epoch in range(progress["step"] // per_epoch, recipe.epochs):
             order = epoch_order(seed, epoch, learner.examples.image, learner.families, recipe.sampling == "by-image")
-            batches = np.split(order, range(recipe.batch_size, count, recipe.batch_size))[progress["step"] % per_epoch :]
+            batches = np.split(order, range(recipe.batch_size, count, recipe.batch_size))[
+                progress["step"] % per_epoch :
+            ]
             unwatched, watched = torch.zeros((), device=accelerator.device), time.monotonic()
             for questions, (inputs, weight) in zip(batches, prefetched(learner.batch, batches, workers), strict=True):
                 _seed_dropout(accelerator.device, seed, progress["step"], accelerator.process_index)
@@ -70,21 +72,29 @@ def fit(
 
                 # One exchange tells every process the loss, and whether any of them has a reason to save.
                 reasons = torch.tensor([stop.is_set(), time.monotonic() - saved > CHECKPOINT_SECONDS])
-                loss, stopping, due = accelerator.reduce(torch.cat([unwatched[None], reasons.to(unwatched)]), "sum").tolist()
+                loss, stopping, due = accelerator.reduce(
+                    torch.cat([unwatched[None], reasons.to(unwatched)]), "sum"
+                ).tolist()
                 if not math.isfinite(loss):
                     raise _not_finite(progress["step"])
                 progress["loss"] += loss / accelerator.num_processes
                 progress["seconds"] += time.monotonic() - watched
                 if epoch_over:
                     point = {"loss": progress["loss"] / count, "seconds": progress["seconds"]} | measure()
-                    progress |= {"loss": 0.0, "seconds": 0.0, "curve": [*progress["curve"], {"epoch": epoch + 1} | point]}
+                    progress |= {
+                        "loss": 0.0,
+                        "seconds": 0.0,
+                        "curve": [*progress["curve"], {"epoch": epoch + 1} | point],
+                    }
                     accelerator.log(point, step=progress["step"])
                     figures = ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in point.items())
                     logger.info("Epoch %d of %d: %s", epoch + 1, recipe.epochs, figures)
                 if epoch_over or stopping or due:
                     saved = checkpoint()
                 if stopping:
-                    raise Interrupted(f"Stopped after step {progress['step']} of {steps}. Run the same command to go on.")
+                    raise Interrupted(
+                        f"Stopped after step {progress['step']} of {steps}. Run the same command to go on."
+                    )
                 unwatched, watched = torch.zeros_like(unwatched), time.monotonic()
     if stop.is_set() and accelerator.num_processes == 1:
         raise Interrupted("Stopped after the last step. Run the same command to finish.")

@@ -44,7 +44,9 @@ def resolve_recipe(settings: Settings, variant: Variant, questions: int) -> Reci
         recipe = Recipe(epochs, 32, 5e-5, clip=5, warmup=0.1, decay=True, min_answer_count=9)
     else:
         recipe = _default(variant, questions)
-    changes = {name: getattr(settings, name) for name in ("epochs", "batch_size", "learning_rate", "holdout", "sampling")}
+    changes = {
+        name: getattr(settings, name) for name in ("epochs", "batch_size", "learning_rate", "holdout", "sampling")
+    }
     return replace(recipe, **{name: value for name, value in changes.items() if value is not None})
 
 

@@ -66,7 +66,9 @@ def _accelerator(settings: Settings, folder: RunFolder) -> Accelerator:
     installed = [str(tracker) for tracker in get_available_trackers()] if settings.log_with else []
     for name in settings.log_with:
         if name not in installed:  # Accelerate would pass over it in silence.
-            raise UpdnError(f"The tracker {name!r} is unknown or not installed. Installed: {', '.join(installed) or 'none'}.")
+            raise UpdnError(
+                f"The tracker {name!r} is unknown or not installed. Installed: {', '.join(installed) or 'none'}."
+            )
     # Precision is chosen here, by autocast, because Accelerate fixes its own once for a whole process.
     return Accelerator(mixed_precision="no", log_with=settings.log_with or None, project_dir=folder.private / "logs")
 
@@ -139,13 +141,17 @@ class Run:
     def identity(self) -> dict[str, Any]:
         """All that a resumed run must share with the one that it goes on from."""
         names = ("variant", "recipe", "objective", "consistency", "seed", "set")
-        return {name: getattr(self.settings, name) for name in names} | dataclasses.asdict(self.recipe) | {
-            "precision": self.precision,
-            "data": {"hash": self.record["data"]["hash"]},
-            "features": {"hash": self.store.digest},
-            "word_vectors": self.record["word_vectors"],
-            "init": self._base,
-        }
+        return (
+            {name: getattr(self.settings, name) for name in names}
+            | dataclasses.asdict(self.recipe)
+            | {
+                "precision": self.precision,
+                "data": {"hash": self.record["data"]["hash"]},
+                "features": {"hash": self.store.digest},
+                "word_vectors": self.record["word_vectors"],
+                "init": self._base,
+            }
+        )
 
     def local_options(self) -> dict[str, Any]:
         """Where the run's inputs are, for probes and reports. These paths stay in the private folder."""
@@ -169,7 +175,9 @@ class Run:
             return {}
         return {"holdout_accuracy": score_table(self.splits.scored[HOLDOUT], self.answer(HOLDOUT))["accuracy"]}
 
-    def finish(self, curve: list[Any], answers: dict[str, list[str]], render_card: Callable[..., str]) -> dict[str, Any]:
+    def finish(
+        self, curve: list[Any], answers: dict[str, list[str]], render_card: Callable[..., str]
+    ) -> dict[str, Any]:
         """Score the answers and write the run, `results.json` last."""
         folder, train = self.folder, self.splits.train
         priors = answer_priors(train)
@@ -204,7 +212,9 @@ class Run:
 
 def _variant(settings: Settings, saved: tuple[Any, Any] | None) -> Variant:
     if saved and settings.variant not in (None, saved[0].config.variant):
-        raise UpdnError(f"{settings.init} is a {saved[0].config.variant} model, so --variant can't be {settings.variant}.")
+        raise UpdnError(
+            f"{settings.init} is a {saved[0].config.variant} model, so --variant can't be {settings.variant}."
+        )
     return get_variant(saved[0].config.variant if saved else settings.variant)
 
 

@@ -113,7 +113,9 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
-        raise UpdnError(f"{path}{place}: broken YAML ({getattr(error, 'problem', None) or 'not UTF-8 text'}).") from None
+        raise UpdnError(
+            f"{path}{place}: broken YAML ({getattr(error, 'problem', None) or 'not UTF-8 text'})."
+        ) from None
     if not isinstance(content, dict):
         raise UpdnError(f"{path}: expected `option: value` lines.")
     return content

@@ -79,7 +79,7 @@ def starting_model(
             "Pass --word-vectors with a file of that width, or none."
         )
     if new_words := [word for word in words.vectors if word not in known_words]:
-        table, vectors = model.get_input_embeddings().weight, np.stack([words.vectors[word] for word in new_words])
+        table, vectors = (model.get_input_embeddings().weight, np.stack([words.vectors[word] for word in new_words]))
         table[processor.tokenizer.convert_tokens_to_ids(new_words)] = torch.from_numpy(vectors)
         if saved is None:  # A word that the model has never met is most like an average word.
             table[processor.tokenizer.unk_token_id] = torch.from_numpy(vectors.mean(0))

@@ -35,7 +35,9 @@ class VqaAccuracy(evaluate.Metric):
 
     def add(self, *, prediction: Any = None, reference: Any = None, **kwargs: Any) -> None:
         """Add one question."""
-        self.add_batch(predictions=[kwargs.pop("predictions", prediction)], references=[kwargs.pop("references", reference)])
+        self.add_batch(
+            predictions=[kwargs.pop("predictions", prediction)], references=[kwargs.pop("references", reference)]
+        )
 
     def _compute(self, predictions: Any, references: Any, answer_types: Any = None, question_types: Any = None) -> Any:
         return vqa_accuracy(predictions[:], references[:], answer_types, question_types)

@@ -1,0 +1,86 @@
+"""Generated data with VQAv2's shape: its question lengths, shared openings, soft answers and feature sizes."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from updn.data.store import Regions
+from updn.data.store_writer import writing_store
+
+REGIONS, WIDTH, ANSWERS, WORDS, QUESTIONS_PER_IMAGE = 36, 2048, 3000, 14_000, 5
+
+# Percent of 48,061 VQAv2 questions that have 3, 4, ... 14 words.
+LENGTHS = np.array([3.1, 11.4, 25.7, 19.3, 19.7, 10.0, 5.1, 2.7, 1.4, 0.7, 0.4, 0.5])
+OPENINGS = {
+    "what is the": 11, "what is": 6, "what color is the": 7, "what color": 3, "what are the": 3, "what kind of": 3,
+    "what type of": 2, "what": 9, "how many": 11, "is the": 10, "is this": 6, "is this a": 4, "is there": 4, "is": 4,
+    "are the": 3, "are": 5, "does the": 2, "where is the": 2, "why": 1, "which": 1, "": 3,
+}  # fmt: skip
+
+
+def _zipf(random: np.random.Generator, kinds: int, size: tuple[int, ...]) -> np.ndarray:
+    weights = 1 / np.arange(2, kinds + 2)
+    return random.choice(kinds, size, p=weights / weights.sum())
+
+
+def questions(count: int, seed: int = 0) -> list[dict]:
+    """Records with ten answers each. Past its opening a question is random, so it repeats less than real ones."""
+    random = np.random.default_rng(seed)
+    lengths = random.choice(len(LENGTHS), count, p=LENGTHS / LENGTHS.sum()) + 3
+    shares = np.array(list(OPENINGS.values()))
+    openings = random.choice(list(OPENINGS), count, p=shares / shares.sum())
+    words = _zipf(random, WORDS, (count, 14))
+    answers = np.where(random.random((count, 10)) < 0.7, *(_zipf(random, ANSWERS, (count, n)) for n in (1, 10)))
+    records = []
+    for row in range(count):
+        opening = openings[row].split()[: lengths[row] - 1]
+        text = opening + [f"w{word}" for word in words[row, : lengths[row] - len(opening)]]
+        records.append(
+            {
+                "question_id": row,
+                "image_id": row // QUESTIONS_PER_IMAGE,
+                "question": " ".join(text) + "?",
+                "answers": [f"a{answer}" for answer in answers[row]],
+            }
+        )
+    return records
+
+
+def vocabulary() -> list[str]:
+    return sorted({word for opening in OPENINGS for word in opening.split()}) + [f"w{word}" for word in range(WORDS)]
+
+
+def write_questions(path: Path, count: int) -> None:
+    path.write_text("".join(json.dumps(record) + "\n" for record in questions(count)))
+
+
+def write_official(folder: Path, count: int) -> None:
+    """The same questions as a pair of official VQAv2 files."""
+    records = questions(count)
+    asked = [{name: record[name] for name in ("image_id", "question", "question_id")} for record in records]
+    (folder / "v2_OpenEnded_mscoco_train2014_questions.json").write_text(json.dumps({"questions": asked}))
+    with (folder / "v2_mscoco_train2014_annotations.json").open("w") as stream:
+        for row, record in enumerate(records):
+            votes = enumerate(record["answers"], 1)
+            annotation = {
+                "question_type": " ".join(record["question"].split()[:1]),
+                "multiple_choice_answer": record["answers"][0],
+                "answers": [{"answer": text, "answer_confidence": "yes", "answer_id": i} for i, text in votes],
+                "image_id": record["image_id"],
+                "answer_type": "other",
+                "question_id": record["question_id"],
+            }
+            stream.write((", " if row else '{"annotations": [') + json.dumps(annotation))
+        stream.write("]}")
+
+
+def write_store(path: Path, images: int) -> None:
+    random = np.random.default_rng(0)
+    pool = random.standard_normal((4096, WIDTH), np.float32).clip(min=0).astype(np.float16)
+    boxes = np.sort(random.random((REGIONS, 2, 2), np.float32), axis=1).reshape(REGIONS, 4)
+    with writing_store(path) as writer:
+        for image in range(images):
+            start = random.integers(len(pool) - REGIONS)
+            writer.add(str(image), "generated", str(image), Regions(pool[start : start + REGIONS], boxes))
+        writer.finish({"name": "generated", "width": WIDTH})

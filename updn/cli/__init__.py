@@ -1,0 +1,46 @@
+"""The `updn` command. Each subcommand is a thin call to a public function."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from updn.cli.parser import build_parser
+from updn.errors import UpdnError
+from updn.text import terminal
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(terminal(record.getMessage()), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(build_parser().parse_args(argv))
+    command, first_process = arguments.pop("command"), os.environ.get("RANK", "0") == "0"
+    logger, handler = logging.getLogger("updn"), _AboveProgressBars()
+    logger.setLevel(logging.INFO if first_process else logging.CRITICAL)
+    logger.addHandler(handler)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # Only the result goes to stdout, whatever libraries print.
+            text, status = command(**arguments)
+        if text and first_process:
+            print(terminal(text))
+        return status
+    except UpdnError as error:
+        message, status = f"error: {error}", 1
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        message, status = (f"error: {error.filename or ''}{': ' * bool(error.filename)}{error.strerror or error}", 1)
+    except KeyboardInterrupt as interrupt:
+        message, status = str(interrupt) or "Interrupted. Run the same command to go on.", 130
+    finally:
+        logger.removeHandler(handler)
+    print(terminal(f"updn: {message}"), file=sys.stderr)
+    return status

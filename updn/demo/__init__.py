@@ -1,0 +1,1 @@
+"""The demo: generated scenes, sent through the real extractor, trainer and scorer."""

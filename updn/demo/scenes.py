@@ -1,0 +1,67 @@
+"""Draw scenes of coloured shapes, and ask about them so that the usual answers change from training to test."""
+
+import json
+import random
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from PIL import Image, ImageDraw
+
+T = TypeVar("T")
+
+COLORS = {"red": "#d92b2b", "green": "#2a9d3f", "blue": "#2456d9", "yellow": "#f2cb1d"}
+SHAPES = ("circle", "square", "triangle")
+COUNTS = (1, 2, 3)
+_SIZE = 224
+_USUAL = 0.55  # How often a scene takes the usual value outright. Otherwise any value is as likely.
+
+# The first wording is the original. Training sees the second less often than the test does.
+_WORDINGS = {
+    "color": ("What color is the {shape}?", "Which color was this {shape} painted in?"),
+    "shape": ("What shape is the {color} object?", "The {color} object has which shape?"),
+    "count": ("How many shapes are there?", "What is the number of shapes?"),
+    "exists": ("Is there a {asked}?", "Can you see a {asked} here?"),
+}
+
+
+def _leaning(rng: random.Random, values: Sequence[T], usual: int) -> T:
+    return values[usual % len(values)] if rng.random() < _USUAL else rng.choice(values)
+
+
+def _draw(rng: random.Random, shape: str, color: str, count: int) -> Image.Image:
+    image = Image.new("RGB", (2 * _SIZE, 2 * _SIZE), (grey := rng.randint(215, 250), grey, grey))
+    draw = ImageDraw.Draw(image)
+    for cell in rng.sample(range(4), count):
+        x, y = ((0.5 + place) * _SIZE + rng.uniform(-20, 20) for place in divmod(cell, 2))
+        radius = rng.uniform(60, 88)
+        if shape == "circle":
+            draw.circle((x, y), radius, fill=COLORS[color])
+        else:
+            draw.regular_polygon(
+                (x, y, radius), 4 if shape == "square" else 3, rng.uniform(-15, 15), fill=COLORS[color]
+            )
+    return image.reduce(2)
+
+
+def _scene(rng: random.Random, name: str, shifted: bool, folder: Path) -> Iterator[dict[str, Any]]:
+    shape = rng.choice(SHAPES)
+    color = _leaning(rng, list(COLORS), SHAPES.index(shape) + shifted)
+    count = _leaning(rng, COUNTS, 1 + shifted)
+    present = _leaning(rng, (True, False), shifted)
+    asked = shape if present else rng.choice([other for other in SHAPES if other != shape])
+    _draw(rng, shape, color, count).save(folder / f"{name}.png")
+    answers = {"color": color, "shape": shape, "count": str(count), "exists": "yes" if present else "no"}
+    for topic, wordings in _WORDINGS.items():
+        for wording in wordings if shifted or rng.random() < 0.15 else wordings[:1]:
+            question = wording.format(shape=shape, color=color, asked=asked)
+            yield {"image_id": name, "question": question, "answer": answers[topic], "group": f"{name}-{topic}"}
+
+
+def write_scenes(folder: Path, train: int = 600, test: int = 150) -> None:
+    """Write `images/`, `train.jsonl` and `test.jsonl`. They are the same every time."""
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    rng = random.Random(0)
+    for split, scenes in ("train", train), ("test", test):
+        rows = (row for n in range(scenes) for row in _scene(rng, f"{split}-{n}", split == "test", folder / "images"))
+        (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -82,7 +82,7 @@ class TextEncoderConfig(VqaConfig):
 
     sub_configs_defaults = {"text_config": SubConfigSpec(config_class=AutoConfig, model_type="bert")}
 
-    text_encoder: str = "google-bert/bert-base-uncased"  # Read when the model is created, never on reload.
+    encoder_name: str = "google-bert/bert-base-uncased"  # Read when the model is created, never on reload.
     text_config: dict | PreTrainedConfig | None = None  # The checkpoint's own config.
     num_layers: int | None = None  # Keep only the first layers.
     max_question_length: int = 20

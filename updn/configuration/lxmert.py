@@ -12,7 +12,7 @@ class UpdnLxmertConfig(TextEncoderConfig):
     num_layers: int | None = 9  # Language layers.
     vision_layers: int = 5
     cross_layers: int = 5
-    # What `text_encoder` gives besides its tokenizer and sizes: nothing ("scratch"), the language layers
+    # What `encoder_name` gives besides its tokenizer and sizes: nothing ("scratch"), the language layers
     # ("language"), or everything but the task head ("pretrained").
     initialization: str = "scratch"
 

@@ -9,5 +9,5 @@ from updn.configuration.bert import UpdnBertConfig
 class UpdnMmtConfig(UpdnBertConfig):
     model_type = "updn-mmt"
 
-    text_encoder: str = "unc-nlp/lxmert-base-uncased"
+    encoder_name: str = "unc-nlp/lxmert-base-uncased"
     num_layers: int | None = 9

@@ -1,7 +1,8 @@
 """The record of what made a set of region features.
 
 An origin is a JSON object. Imported features have `name` and `width`. Extracted ones also have `kind`,
-`revision`, `size` and `regions`, and `bundled` if the extractor came from a folder and travels as a copy.
+`revision`, `size` and `regions`; `layers` for a patch model; and `bundled` if the extractor came from a folder
+and travels as a copy.
 """
 
 from typing import Any

@@ -9,6 +9,6 @@ from updn.configuration.base import TextEncoderConfig, UpdnConfig
 class UpdnSbertConfig(TextEncoderConfig, UpdnConfig):
     model_type = "updn-sbert"
 
-    text_encoder: str = "sentence-transformers/bert-base-nli-mean-tokens"
+    encoder_name: str = "sentence-transformers/bert-base-nli-mean-tokens"
     encoder_size: int = 512  # The trained layer after the frozen embedding.
     normalize_embeddings: bool = False  # Taken from the checkpoint's list of modules.

@@ -43,8 +43,8 @@ _BOTH_WAYS = {"bidirectional": True}
 _NOPOS = {"position_embeddings": False}
 _CNN = _NOPOS | {"conv": True}
 _ONE_LAYER = {"num_layers": 1}
-_FROM_BERT = {"text_encoder": "google-bert/bert-base-uncased"}
-_FROM_LXMERT = {"text_encoder": "unc-nlp/lxmert-base-uncased", "initialization": "pretrained"}
+_FROM_BERT = {"encoder_name": "google-bert/bert-base-uncased"}
+_FROM_LXMERT = {"encoder_name": "unc-nlp/lxmert-base-uncased", "initialization": "pretrained"}
 
 # fmt: off
 _TABLE = [

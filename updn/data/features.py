@@ -175,13 +175,13 @@ def _fill(writer: StoreWriter, decoded: Decoded, salt: str, skip_bad: bool, tota
 
 def _extract(photos: _Photos, output: Path, origin: Origin, folder: str | Path | None, skip_bad: bool) -> None:
     """Every process extracts a share of the photos, and the first one writes them all."""
-    from accelerate import PartialState
     from accelerate.utils import broadcast_object_list
 
     from updn.data.extraction import extracted
     from updn.modeling.extractor import EXTRACTOR_FILES, RegionExtractor
+    from updn.processes import processes
 
-    state = PartialState()
+    state = processes()
     extractor = RegionExtractor(origin, folder, state.device)
     salt = xxhash.xxh3_64_hexdigest(json.dumps(origin, sort_keys=True).encode())
     with ExitStack() as stack:

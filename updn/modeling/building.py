@@ -13,7 +13,7 @@ from updn.configuration.base import TextEncoderConfig, WordsConfig
 from updn.configuration.origin import Origin
 from updn.configuration.variants import VARIANTS, get_variant
 from updn.errors import UpdnError, unknown
-from updn.modeling.layers import NormedLinear
+from updn.modeling.layers import assign_weight
 from updn.modeling.pretrained import fetching, load_whole
 from updn.modeling.processor import UpdnProcessor
 from updn.modeling.tokenizer import word_tokenizer
@@ -65,10 +65,10 @@ def create_model(
         config.vocab_size = len(tokenizer)
     model = model_class.create(config)
     if isinstance(config, TextEncoderConfig):
-        with fetching(config.text_encoder):
-            tokenizer = AutoTokenizer.from_pretrained(config.text_encoder, trust_remote_code=False)
-        if Path(config.text_encoder).exists():  # The config is published, and a path is private.
-            config.text_encoder = f"local:{Path(config.text_encoder).resolve().name}"
+        with fetching(config.encoder_name):
+            tokenizer = AutoTokenizer.from_pretrained(config.encoder_name, trust_remote_code=False)
+        if Path(config.encoder_name).exists():  # The config is published, and a path is private.
+            config.encoder_name = f"local:{Path(config.encoder_name).resolve().name}"
     return model, UpdnProcessor(tokenizer, config.max_question_length, feature_origin)
 
 
@@ -102,17 +102,17 @@ def retarget(
         known = tokenizer.get_vocab()
         tokenizer = word_tokenizer([*sorted(known, key=known.get), *words])
         base["vocab_size"] = len(tokenizer)
+    discarding = UpdnError(f"Setting {', '.join(fields)} would discard trained weights. Leave it out with --init.")
     new = type(model)(make_config(type(model.config), base, fields))
 
     old_layer, new_layer = model.answer_layer, new.answer_layer
+    if "encoder_name" in fields or old_layer.weight.shape[1] != new_layer.weight.shape[1]:
+        raise discarding
     rows = [row for row, old in enumerate(answers.values()) if old is not None]
     old_rows = [model.config.label2id[old] for old in answers.values() if old is not None]
     weight = new_layer.weight.clone()
     weight[rows], new_layer.bias[rows] = old_layer.weight[old_rows], old_layer.bias[old_rows]
-    if isinstance(new_layer, NormedLinear):
-        new_layer.assign(weight)
-    else:
-        new_layer.weight.copy_(weight)
+    assign_weight(new_layer, weight)
 
     old_weights, new_weights = dict(model.named_parameters()), dict(new.named_parameters())
     for name in sorted(old_weights.keys() | new_weights.keys()):
@@ -121,8 +121,8 @@ def retarget(
             continue
         if old is not None and target is not None and target is new.get_input_embeddings().weight:
             target = target[: len(old)]
-        if old is None or target is None or old.shape != target.shape or "text_encoder" in fields:
-            raise UpdnError(f"Setting {', '.join(fields)} would discard trained weights, such as {name}.")
+        if old is None or target is None or old.shape != target.shape:
+            raise discarding
         target.copy_(old)
     moved = UpdnProcessor(tokenizer, new.config.max_question_length, processor.feature_origin)
     moved.bundle = processor.bundle
@@ -149,7 +149,7 @@ def describe_variants() -> list[dict[str, Any]]:
                 "encoder_parameters": sum(weight.numel() for weight in encoder.parameters()) - table,
                 "paper_tables": variant.paper_tables,
                 "paper_figures": variant.paper_figures,
-                "coco_pretrained": "lxmert" in getattr(model.config, "text_encoder", ""),
+                "coco_pretrained": "lxmert" in getattr(model.config, "encoder_name", ""),
             }
         )
     return rows

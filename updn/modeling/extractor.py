@@ -53,7 +53,8 @@ def extractor_origin(source: str) -> Origin:
     else:
         # DINOv2 declares 518 px, but interpolates its positions and is meant to be used at 224.
         size = min(224, config.image_size) if "dinov2" in config.model_type else config.image_size
-        width, regions = config.hidden_size, GRID**2
+        width, regions = 2 * config.hidden_size, GRID**2
+        origin["layers"] = "first+last"
     return origin | {"kind": kind, "size": size, "regions": regions, "width": width}
 
 
@@ -99,7 +100,7 @@ class RegionExtractor:
         regions: list[tuple[Tensor, Tensor]] = []
         for batch in filter(None, batches):
             with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-                output = self.model(pixel_values=torch.stack(batch).to(self.device))
+                output = self.model(torch.stack(batch).to(self.device), output_hidden_states="layers" in self.origin)
             features, boxes = self._objects(output) if self.origin["kind"] == "detector" else self._cells(output)
             regions += zip(features.half().cpu(), boxes.cpu(), strict=True)
         return regions
@@ -108,6 +109,9 @@ class RegionExtractor:
         """Average the feature map over a grid. Each box is the window that its cell averages."""
         cells = output.last_hidden_state.float()
         if self.origin["kind"] == "patch":
+            # The last layer knows what a patch shows, but has lost much of its colour, which the first still has.
+            first = output.hidden_states[0].float()
+            cells = torch.cat([nn.functional.layer_norm(first, first.shape[-1:]), cells], -1)
             side = self.origin["size"] // self.model.config.patch_size
             cells = cells[:, -(side**2) :].mT.unflatten(2, (side, side))  # Global tokens come first.
         side = cells.shape[-1]

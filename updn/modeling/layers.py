@@ -44,11 +44,6 @@ class NormedLinear(nn.Module):
     def weight(self) -> Tensor:
         return self.direction * (self.gain / _norm(self.direction))
 
-    @torch.no_grad()
-    def assign(self, weight: Tensor) -> None:
-        self.direction.copy_(weight)
-        self.gain.copy_(_norm(self.direction))
-
     def forward(self, x: Tensor) -> Tensor:
         dtype = compute_dtype(self.direction)
         weight, norm = _CastWithNorm.apply(self.direction, dtype)
@@ -57,6 +52,16 @@ class NormedLinear(nn.Module):
         if x.numel() < weight.numel():
             return linear(x.to(dtype) * scale, weight, self.bias)
         return linear(x.to(dtype), weight * scale, self.bias)
+
+
+@torch.no_grad()
+def assign_weight(layer: nn.Linear | NormedLinear, weight: Tensor) -> None:
+    """Make `layer.weight` equal `weight`."""
+    if isinstance(layer, NormedLinear):
+        layer.direction.copy_(weight)
+        layer.gain.copy_(_norm(weight))
+    else:
+        layer.weight.copy_(weight)
 
 
 class _CastWithNorm(torch.autograd.Function):

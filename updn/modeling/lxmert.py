@@ -40,7 +40,7 @@ class UpdnLxmertForVisualQuestionAnswering(VqaModel):
         found = resolve_text_config(config)
         if found.model_type not in (("lxmert",) if pretrained else ("bert", "lxmert")):
             wanted = "an LXMERT" if pretrained else "a BERT"
-            raise UpdnError(f"This variant needs {wanted} checkpoint; {config.text_encoder} is {found.model_type!r}.")
+            raise UpdnError(f"This variant needs {wanted} checkpoint; {config.encoder_name} is {found.model_type!r}.")
         config.coco_pretrained = found.model_type == "lxmert" and config.initialization != "scratch"
         model = cls(config)
         if pretrained:
@@ -65,7 +65,12 @@ class UpdnLxmertForVisualQuestionAnswering(VqaModel):
             yield from self._language().values()
 
     def frozen_parameters(self) -> Iterator[nn.Parameter]:
-        """The vision half of the last cross layer, whose output the answer never sees."""
+        """Weights that no gradient reaches.
+
+        The answer never sees the vision half of the last cross layer, and LXMERT treats the one token type
+        that a question has as padding.
+        """
+        yield self.lxmert.embeddings.token_type_embeddings.weight
         last = self.lxmert.encoder.x_layers[-1]
         for module in last.visn_self_att, last.visn_inter, last.visn_output:
             yield from module.parameters()

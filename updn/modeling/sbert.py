@@ -41,7 +41,7 @@ class UpdnSbertForVisualQuestionAnswering(UpdnModel):
     @classmethod
     def create(cls, config: Any) -> Self:
         config.coco_pretrained = resolve_text_config(config).model_type == "lxmert"
-        config.normalize_embeddings = normalizes_sentences(config.text_encoder)
+        config.normalize_embeddings = normalizes_sentences(config.encoder_name)
         model = cls(config)
         model.encoder.load_checkpoint(config)
         return model

@@ -25,12 +25,12 @@ _SHARED_SIZES = (
     "type_vocab_size",
 )
 _NO_PREFIX = {r"^(?:lxmert|bert)\.": ""}
-_ADVICE = "Pass a Hub name or a folder with --set text_encoder=NAME."
+_ADVICE = "Pass a Hub name or a folder with --set encoder_name=NAME."
 
 
 def resolve_text_config(config: Any) -> Any:
-    """Fill `config.text_config` from `config.text_encoder`, and return the checkpoint's own config."""
-    source = config.text_encoder
+    """Fill `config.text_config` from `config.encoder_name`, and return the checkpoint's own config."""
+    source = config.encoder_name
     with fetching(source, _ADVICE):
         found = AutoConfig.from_pretrained(source, trust_remote_code=False)
     if found.model_type not in (*MODEL_FOR_MASKED_LM_MAPPING_NAMES, "lxmert") or found.is_encoder_decoder:
@@ -57,10 +57,10 @@ def resolve_text_config(config: Any) -> Any:
 
 
 def text_weights(config: Any) -> dict[str, Any]:
-    """The weights of `config.text_encoder`, cut to the shape of `config.text_config`."""
+    """The weights of `config.encoder_name`, cut to the shape of `config.text_config`."""
     shape = type(config.text_config).from_dict(config.text_config.to_dict())
     mapping = _NO_PREFIX if shape.model_type == "bert" else None
-    model = load_whole(AutoModel.from_pretrained, config.text_encoder, "pooler", config=shape, key_mapping=mapping)
+    model = load_whole(AutoModel.from_pretrained, config.encoder_name, "pooler", config=shape, key_mapping=mapping)
     return model.state_dict()
 
 
@@ -78,7 +78,7 @@ def lxmert_config(config: Any) -> Any:
 def lxmert_weights(config: Any) -> dict[str, Any]:
     """Every weight of an LXMERT checkpoint but its task heads."""
     options = {"config": lxmert_config(config), "key_mapping": _NO_PREFIX}
-    return load_whole(LxmertModel.from_pretrained, config.text_encoder, **options).state_dict()
+    return load_whole(LxmertModel.from_pretrained, config.encoder_name, **options).state_dict()
 
 
 def normalizes_sentences(source: str) -> bool:

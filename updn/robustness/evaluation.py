@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from accelerate import PartialState
-
 from updn.data.files import read_json
 from updn.data.predictions import write_predictions
 from updn.data.questions import load_tables, pick_split
@@ -14,13 +12,13 @@ from updn.data.rows import has_answers
 from updn.errors import UpdnError
 from updn.metrics.priors import ANY_TYPE
 from updn.modeling.building import load_model
+from updn.processes import on_main, processes
 from updn.robustness.probes import Prober
 from updn.robustness.rephrasings import families, joined
 from updn.robustness.scoring import training_priors
 from updn.training.compute import resolve_precision
 from updn.training.inputs import HOLDOUT, is_held, open_features, training_split
 from updn.training.prediction import predict
-from updn.training.processes import on_main
 from updn.training.record import split_entry
 from updn.training.run_folder import RunFolder
 
@@ -52,7 +50,7 @@ def evaluate(
     if features and images:
         raise UpdnError("Pass --features or --images, not both.")
     loaded, processor = load_model(model)
-    run, device = RunFolder(model), PartialState().device
+    run, device = RunFolder(model), processes().device
     priors = read_json(run.priors) if run.priors.is_file() else None
     tables = load_tables(data, columns, priors and [kind for kind in priors if kind != ANY_TYPE])
     priors = priors or training_priors(tables)

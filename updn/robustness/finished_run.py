@@ -5,18 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from accelerate import PartialState
 
 from updn.data.files import read_json, write_json
 from updn.data.predictions import align_predictions, read_predictions
 from updn.data.questions import Tables
 from updn.errors import UpdnError
 from updn.modeling.building import load_model
+from updn.processes import on_main, processes
 from updn.robustness.probes import Prober
 from updn.robustness.rephrasings import families, joined
 from updn.training.compute import resolve_precision
 from updn.training.inputs import open_features, read_splits
-from updn.training.processes import on_main
 from updn.training.record import content_hash
 from updn.training.run_folder import RUN_VERSION, RunFolder
 from updn.training.settings import Settings
@@ -58,7 +57,7 @@ class FinishedRun:
 
     def prober(self) -> Prober:
         model, processor = load_model(self.folder.path)
-        device = PartialState().device
+        device = processes().device
         precision = resolve_precision("fp32" if self.record["environment"]["precision"] == "fp32" else "auto", device)
         return Prober(
             model.to(device), processor, open_features(self.options["features"], None, [], processor), precision

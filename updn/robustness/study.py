@@ -11,12 +11,12 @@ from updn.data.questions import load_tables
 from updn.data.store import FeatureStore
 from updn.errors import UpdnError, brief
 from updn.hub_cards.card import render_card
+from updn.processes import on_main
 from updn.robustness.comparison import compare
 from updn.robustness.finished_run import FinishedRun
 from updn.robustness.study_files import write_study
 from updn.robustness.study_plans import merge_options, named_data, read_plan
 from updn.text import slug
-from updn.training.processes import on_main
 from updn.training.record import public_options
 from updn.training.run import run_training
 from updn.training.run_folder import RunFolder

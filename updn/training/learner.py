@@ -11,6 +11,7 @@ from updn.data.questions import group_keys
 from updn.data.vocabulary import SoftTargets
 from updn.errors import UpdnError
 from updn.metrics.accuracy import categories
+from updn.training.answer_tie import AnswerTie
 from updn.training.batches import Examples, dense_labels, to_device
 from updn.training.compute import autocast, reuse_freed_memory
 from updn.training.objectives import OBJECTIVE_CLASSES, Objective, consistency_loss
@@ -21,8 +22,9 @@ from updn.training.recipes import Recipe
 class _Loss(nn.Module):
     """The model and the objective as one module, so that processes share the gradients of both."""
 
-    def __init__(self, model: Any, objective: Objective, consistency: float):
+    def __init__(self, model: Any, objective: Objective, consistency: float, tie: AnswerTie | None):
         super().__init__()
+        self.tie = tie
         self.model, self.objective, self.consistency = model, objective, consistency
 
     def forward(self, labels: Tensor, types: Tensor, families: Tensor, **inputs: Tensor) -> Tensor:
@@ -42,6 +44,7 @@ class Learner:
         precision: str,
         objective: str = "bce",
         consistency: float = 0,
+        answer_vectors: Tensor | None = None,
     ):
         reuse_freed_memory()
         self.accelerator, self.examples, self.targets = accelerator, examples, targets
@@ -58,7 +61,8 @@ class Learner:
             sample = model(**examples.text(first), **examples.regions.gather(examples.image[first]))
         priors = torch.from_numpy(targets.mean_by(self.types))
         chosen = OBJECTIVE_CLASSES[objective](priors, sample.question_embeds.shape[1], sample.pooler_output.shape[1])
-        self.loss = _Loss(model, chosen, consistency).to(accelerator.device)
+        tie = None if answer_vectors is None else AnswerTie(model.answer_layer, answer_vectors)
+        self.loss = _Loss(model, chosen, consistency, tie).to(accelerator.device)
         self.optimizer = self._optimizer()
         self._prepared = accelerator.prepare(self.loss)
 
@@ -104,6 +108,11 @@ class Learner:
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach() + 0 * norm  # Not finite if either is not.
+
+    def finish(self) -> None:
+        """Leave the model an ordinary one."""
+        if self.loss.tie is not None:
+            self.loss.tie.fold(self.model.answer_layer)
 
     def state_dict(self) -> dict[str, Any]:
         weights = {name: weight.detach() for name, weight in self.loss.named_parameters() if weight.requires_grad}

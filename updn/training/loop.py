@@ -14,9 +14,9 @@ import torch
 from tqdm.auto import tqdm
 
 from updn.errors import UpdnError
+from updn.processes import on_main
 from updn.training.batches import prefetched
 from updn.training.learner import Learner
-from updn.training.processes import on_main
 from updn.training.run_folder import RunFolder
 from updn.training.sampling import epoch_order
 

@@ -23,7 +23,6 @@ class Objective(nn.Module):
     """
 
     priors: Tensor
-    models_prior = False  # Whether the loss supplies the priors, so that the model should start without them.
 
     def __init__(self, priors: Tensor, question_size: int, joint_size: int):
         super().__init__()
@@ -53,8 +52,6 @@ class Rubi(Objective):
 
 class BiasProduct(Objective):
     """Bias Product (Clark et al. 2019): train the product of the model and the question type's prior."""
-
-    models_prior = True
 
     def __init__(self, priors: Tensor, question_size: int, joint_size: int):
         super().__init__(priors, question_size, joint_size)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate import PartialState
 from accelerate.utils import gather_object
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from updn.processes import processes
 from updn.training.batches import Examples, prefetched, to_device
 from updn.training.compute import autocast, reuse_freed_memory
 
@@ -42,7 +42,7 @@ def embed_wordings(model: Any, examples: Examples, wordings: np.ndarray, precisi
 
 def predict(model: Any, examples: Examples, precision: str, progress: str | None = None) -> list[str]:
     """The model's answer to each question. It is the same for any number of processes, and all get it."""
-    state = PartialState()
+    state = processes()
     chunks = _batches(np.argsort(examples.image, kind="stable"), _CHUNK)
     mine = chunks[state.process_index :: state.num_processes]
     hidden = None if progress and state.is_main_process else True

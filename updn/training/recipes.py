@@ -23,6 +23,7 @@ class Recipe:
     holdout: float = 0  # Share of the training images held out.
     sampling: str = "independent"  # "by-image" batches an image's questions together.
     frequent_words: int = 0  # Words added from the top of the word-vector file.
+    tie_answers: bool = False  # Whether answers that mean similar things share what they learn.
 
     def rate_at(self, step: int, steps: int) -> float:
         """The share of the full rate at `step`, counted from 0."""
@@ -64,4 +65,5 @@ def _default(variant: Variant, questions: int) -> Recipe:
         holdout=0.1,
         sampling="by-image",
         frequent_words=10_000,
+        tie_answers=True,
     )

@@ -18,7 +18,7 @@ from updn.metrics.references import References
 from updn.training.inputs import public_name
 from updn.training.settings import Settings
 
-_PATHS = ("data", "init", "word_vectors", "eval_data", "text_encoder")
+_PATHS = ("data", "init", "word_vectors", "eval_data", "encoder_name")
 _NO_EFFECT = ("output", "overwrite", "workers", "log_with", "features", "images")
 
 

@@ -24,19 +24,18 @@ from updn.metrics.accuracy import score_table
 from updn.metrics.priors import answer_priors
 from updn.metrics.references import References
 from updn.modeling.building import load_model
+from updn.processes import on_main
 from updn.training import record as records
 from updn.training.batches import Examples, RegionSource
 from updn.training.compute import resolve_precision
 from updn.training.inputs import HOLDOUT, Splits, open_features, read_splits
 from updn.training.learner import Learner
 from updn.training.loop import fit
-from updn.training.objectives import OBJECTIVE_CLASSES
 from updn.training.prediction import predict
-from updn.training.processes import on_main
 from updn.training.recipes import resolve_recipe
 from updn.training.run_folder import RUN_VERSION, RunFolder
 from updn.training.settings import Settings
-from updn.training.starting_point import Words, starting_model
+from updn.training.starting_point import Words, answer_vectors, starting_model
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +53,7 @@ def run_training(settings: Settings, render_card: Callable[[dict[str, Any]], str
             accelerator.init_trackers("updn", {name: str(value) for name, value in run.record["options"].items()})
             stack.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
             curve = fit(run.learner, folder, settings.seed, run.workers, run.measure_holdout)
+            run.learner.finish()
             answers = {name: run.answer(name) for name in run.splits.scored}
             record = on_main(lambda: run.finish(curve, answers, render_card))
             accelerator.log({f"{name}/accuracy": entry["accuracy"] for name, entry in record["splits"].items()})
@@ -84,16 +84,13 @@ class Run:
             raise UpdnError("--output must not be the model that --init fine-tunes.")
         saved = load_model(settings.init) if settings.init else None
         variant = _variant(settings, saved)
-        self.splits, self.recipe, words = on_main(lambda: _prepare(settings, variant))
+        self.splits, self.recipe, answers, words = on_main(lambda: _prepare(settings, variant))
         train, data = self.splits.train, [str(settings.data), *settings.eval_data]
         self.store = open_features(settings.features, settings.images, data, saved and saved[1], settings.column)
 
-        references = References.of(train)
-        answers = answer_vocabulary(references, self.recipe.max_answers, self.recipe.min_answer_count)
-        targets = SoftTargets(references, answers)
+        targets = SoftTargets(References.of(train), answers)
         set_seed(settings.seed)
-        with_prior = not OBJECTIVE_CLASSES[settings.objective].models_prior
-        self.model, self.processor = starting_model(settings, saved, self.store, answers, targets, words, with_prior)
+        self.model, self.processor = starting_model(settings, saved, self.store, answers, targets, words)
         self._base = saved and {"hash": _weights_hash(saved[0])}
 
         regions = RegionSource(self.store, accelerator.device, self.model.uses_boxes)
@@ -105,16 +102,17 @@ class Run:
                     "%s of the %s %s questions are cut to %d tokens (--set max_question_length changes that).",
                     *(f"{examples.cut:,}", f"{len(examples):,}", name, self.model.config.max_question_length),
                 )
+        meanings = answer_vectors(self.model, self.processor, words) if self.recipe.tie_answers else None
         self.learner = Learner(
             accelerator, self.model, self.examples["train"], targets, self.recipe, self.precision,
-            settings.objective, settings.consistency,
+            settings.objective, settings.consistency, meanings,
         )  # fmt: skip
         self.record = self._describe(variant, words)
 
     def _describe(self, variant: Variant, words: Words) -> dict[str, Any]:
         settings, config, train = self.settings, self.model.config, self.splits.train
         options = records.public_options(settings)
-        base = settings.init or settings.set.get("text_encoder") or getattr(config, "text_encoder", None)
+        base = settings.init or settings.set.get("encoder_name") or getattr(config, "encoder_name", None)
         from_scratch = not settings.init and getattr(config, "initialization", None) == "scratch"
         return {
             "format_version": RUN_VERSION,
@@ -218,11 +216,12 @@ def _variant(settings: Settings, saved: tuple[Any, Any] | None) -> Variant:
     return get_variant(saved[0].config.variant if saved else settings.variant)
 
 
-def _prepare(settings: Settings, variant: Variant) -> tuple[Splits, Any, Words]:
+def _prepare(settings: Settings, variant: Variant) -> tuple[Splits, Any, list[str], Words]:
     splits = read_splits(settings)
     recipe = resolve_recipe(settings, variant, len(splits.train))
     splits.hold_out(recipe.holdout, str(settings.data))
-    return splits, recipe, Words(settings, variant, recipe, splits.train["question"].to_pylist())
+    answers = answer_vocabulary(References.of(splits.train), recipe.max_answers, recipe.min_answer_count)
+    return splits, recipe, answers, Words(settings, variant, recipe, splits.train["question"].to_pylist(), answers)
 
 
 def _weights_hash(model: torch.nn.Module) -> str:

@@ -1,19 +1,24 @@
-"""Work that only one of several processes should do."""
+"""The processes of `accelerate launch`, and work that only one of them should do."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import broadcast_object_list, parse_flag_from_env
 
 from updn.errors import UpdnError
 
 T = TypeVar("T")
 
 
+def processes() -> PartialState:
+    """This process's place among the others. On its own, `PartialState` would miss a launch on CPUs."""
+    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU"))
+
+
 def on_main(work: Callable[[], T]) -> T:
     """Run `work` on the first process. Every process gets its result, or its `UpdnError`."""
-    state = PartialState()
+    state = processes()
     if state.num_processes == 1:
         return work()
     outcome = None

@@ -1,5 +1,6 @@
 """One optimisation step: a model, its objective and its optimizer."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,24 @@ class _Loss(nn.Module):
         self.model, self.objective, self.consistency = model, objective, consistency
 
     def forward(self, labels: Tensor, types: Tensor, families: Tensor, **inputs: Tensor) -> Tensor:
-        output = self.model(**inputs)
+        output = self._outputs(inputs)
         loss = self.objective(output, labels, types)
         return loss + self.consistency * consistency_loss(output.logits, families) if self.consistency else loss
+
+    def _outputs(self, inputs: dict[str, Tensor]) -> Any:
+        """The model's output. Where the objective needs them, `mismatched` has the logits for other images."""
+        images = len(inputs["visual_feats"])
+        if not self.objective.needs_mismatches or images == 1:
+            return SimpleNamespace(**self.model(**inputs), mismatched=None)
+        # Each question goes in twice, so that neither it nor any image is encoded a second time.
+        text = {name: inputs.pop(name) for name in ("input_ids", "attention_mask", "question_embeds") if name in inputs}
+        if self.model.separable and "input_ids" in text:
+            text = {"question_embeds": self.model.embed_question(**text)}
+        own = inputs.pop("image_index", torch.arange(images, device=self.model.device))
+        index = torch.cat([own, (own + images // 2) % images])
+        both = self.model(**{name: value.repeat(2, 1) for name, value in text.items()}, **inputs, image_index=index)
+        matched = {name: value[: len(own)] for name, value in both.items()}
+        return SimpleNamespace(**matched, mismatched=both.logits[len(own) :])
 
 
 class Learner:
@@ -60,7 +76,8 @@ class Learner:
         with inference(model, precision):
             sample = model(**examples.text(first), **examples.regions.gather(examples.image[first]))
         priors = torch.from_numpy(targets.mean_by(self.types))
-        chosen = OBJECTIVE_CLASSES[objective](priors, sample.question_embeds.shape[1], sample.pooler_output.shape[1])
+        sizes = sample.question_embeds.shape[1], sample.pooler_output.shape[1]
+        chosen = OBJECTIVE_CLASSES[objective](priors, list(model.config.id2label.values()), *sizes)
         tie = None if answer_vectors is None else AnswerTie(model.answer_layer, answer_vectors)
         self.loss = _Loss(model, chosen, consistency, tie).to(accelerator.device)
         self.optimizer = self._optimizer()

@@ -9,9 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from updn.metrics.normalization import normalize_answer
 from updn.modeling.base import soft_target_loss
 
 ENTROPY_WEIGHT = 0.36
+ROBUST_SMOOTHING = 0.05
+ROBUST_BALANCE = 0.5
 
 
 class Objective(nn.Module):
@@ -19,12 +22,14 @@ class Objective(nn.Module):
 
     Args:
         priors: (question types, answers): each answer's mean training score for each type.
+        answers: The answers' texts.
         question_size, joint_size: The widths of the model's `question_embeds` and `pooler_output`.
     """
 
     priors: Tensor
+    needs_mismatches = False  # Whether `output` must have `mismatched`: the logits for another image.
 
-    def __init__(self, priors: Tensor, question_size: int, joint_size: int):
+    def __init__(self, priors: Tensor, answers: list[str], question_size: int, joint_size: int):
         super().__init__()
         self.register_buffer("priors", priors, persistent=False)
 
@@ -35,14 +40,13 @@ class Objective(nn.Module):
 class Rubi(Objective):
     """RUBi (Cadene et al. 2019): a question-only branch masks the logits, and learns from its own loss."""
 
-    def __init__(self, priors: Tensor, question_size: int, joint_size: int):
-        super().__init__(priors, question_size, joint_size)
-        answers = priors.shape[1]
+    def __init__(self, priors: Tensor, answers: list[str], question_size: int, joint_size: int):
+        super().__init__(priors, answers, question_size, joint_size)
         self.branch = nn.Sequential(
             nn.Linear(question_size, joint_size), nn.ReLU(), nn.Linear(joint_size, joint_size), nn.ReLU(),
-            nn.Linear(joint_size, answers),
+            nn.Linear(joint_size, len(answers)),
         )  # fmt: skip
-        self.classifier = nn.Linear(answers, answers)
+        self.classifier = nn.Linear(len(answers), len(answers))
 
     def forward(self, output: Any, labels: Tensor, types: Tensor) -> Tensor:
         guess = self.branch(output.question_embeds.detach())  # The branch must not teach the encoder its bias.
@@ -53,8 +57,8 @@ class Rubi(Objective):
 class BiasProduct(Objective):
     """Bias Product (Clark et al. 2019): train the product of the model and the question type's prior."""
 
-    def __init__(self, priors: Tensor, question_size: int, joint_size: int):
-        super().__init__(priors, question_size, joint_size)
+    def __init__(self, priors: Tensor, answers: list[str], question_size: int, joint_size: int):
+        super().__init__(priors, answers, question_size, joint_size)
         self.smoothing = nn.Parameter(torch.tensor(-1.0))  # Its sigmoid is added to both outcomes' priors.
 
     def bias_logits(self, output: Any, types: Tensor) -> Tensor:
@@ -72,8 +76,8 @@ class BiasProduct(Objective):
 class LearnedMixin(BiasProduct):
     """Learned-Mixin: the model decides for each question how far to trust the prior."""
 
-    def __init__(self, priors: Tensor, question_size: int, joint_size: int):
-        super().__init__(priors, question_size, joint_size)
+    def __init__(self, priors: Tensor, answers: list[str], question_size: int, joint_size: int):
+        super().__init__(priors, answers, question_size, joint_size)
         self.trust = nn.Linear(joint_size, 1)
 
     def bias_logits(self, output: Any, types: Tensor) -> Tensor:
@@ -87,12 +91,40 @@ class LearnedMixinEntropy(LearnedMixin):
         return ENTROPY_WEIGHT * (nn.functional.softplus(bias) - bias * bias.sigmoid()).mean()
 
 
+class Robust(Objective):
+    """Make the answer depend on the image, with two terms that use the training data alone.
+
+    1. Cross-entropy, with each answer's logit raised by how usual it is for the question type. The model
+       gains nothing from learning that, and an answer that is unusual for the type is not pushed down as far.
+    2. For yes/no questions, the squared lead of yes over no when shown another image. Then nothing in the
+       question alone can favour either, and neither is assumed to be likelier at test time.
+    """
+
+    needs_mismatches = True
+    yes_or_no: Tensor
+
+    def __init__(self, priors: Tensor, answers: list[str], question_size: int, joint_size: int):
+        super().__init__(priors, answers, question_size, joint_size)
+        signs = torch.tensor([{"yes": 1.0, "no": -1.0}.get(normalize_answer(answer), 0) for answer in answers])
+        self.register_buffer("yes_or_no", signs * (signs.count_nonzero() == 2), persistent=False)
+
+    def forward(self, output: Any, labels: Tensor, types: Tensor) -> Tensor:
+        prior = self.priors[types]
+        usual = (1 + prior / ROBUST_SMOOTHING).log() - (1 - prior + ROBUST_SMOOTHING).log()
+        loss = soft_target_loss(output.logits + usual, labels)
+        if output.mismatched is None:
+            return loss
+        lead = (labels * self.yes_or_no.abs()).sum(1) * (output.mismatched * self.yes_or_no).sum(1).square()
+        return loss + ROBUST_BALANCE * lead.mean()
+
+
 OBJECTIVE_CLASSES: dict[str, type[Objective]] = {
     "bce": Objective,
     "rubi": Rubi,
     "bias-product": BiasProduct,
     "learned-mixin": LearnedMixin,
     "lmh": LearnedMixinEntropy,
+    "robust": Robust,
 }
 
 

@@ -52,10 +52,10 @@ def resolve_recipe(settings: Settings, variant: Variant, questions: int) -> Reci
 
 
 def _default(variant: Variant, questions: int) -> Recipe:
-    batch_size = 32 if questions < 4000 else 128
+    epochs, batch_size = (20, 32) if questions < 4000 else (6, 128) if questions < 50_000 else (12, 128)
     rate, pretrained_rate = (1e-4, 0.5) if variant.encoder == "lxmert" else (1e-3, 0.05)
     return Recipe(
-        epochs=20 if questions < 4000 else 10,
+        epochs=epochs,
         batch_size=batch_size,
         learning_rate=rate,
         pretrained_rate=pretrained_rate,

@@ -179,7 +179,8 @@ class Run:
         """Score the answers and write the run, `results.json` last."""
         folder, train = self.folder, self.splits.train
         priors = answer_priors(train)
-        record = self.record | {"training_seconds": sum(point["seconds"] for point in curve), "splits": {}}
+        record: dict[str, Any] = dict(self.record, training_seconds=sum(point["seconds"] for point in curve))
+        record["splits"] = {}
         for name, table in self.splits.scored.items():
             seen = records.seen_in_training(table, train)
             if seen > len(table) / 100:
@@ -213,7 +214,7 @@ def _variant(settings: Settings, saved: tuple[Any, Any] | None) -> Variant:
         raise UpdnError(
             f"{settings.init} is a {saved[0].config.variant} model, so --variant can't be {settings.variant}."
         )
-    return get_variant(saved[0].config.variant if saved else settings.variant)
+    return get_variant(saved[0].config.variant if saved else str(settings.variant))
 
 
 def _prepare(settings: Settings, variant: Variant) -> tuple[Splits, Any, list[str], Words]:
@@ -227,5 +228,5 @@ def _prepare(settings: Settings, variant: Variant) -> tuple[Splits, Any, list[st
 def _weights_hash(model: torch.nn.Module) -> str:
     digest = xxhash.xxh3_64()
     for weight in model.parameters():
-        digest.update(weight.detach().contiguous().numpy())
+        digest.update(weight.detach().contiguous().numpy().data)
     return digest.hexdigest()

@@ -44,7 +44,7 @@ class Words:
             self.vectors = {word: vector for word, vector in vectors.items() if word in wanted or word in frequent}
             found = sum(word in self.vectors for word in self.words)
             logger.info("%s of the %s training words have a vector.", f"{found:,}", f"{len(self.words):,}")
-            digest = xxhash.xxh3_64_hexdigest(np.stack(list(vectors.values())))
+            digest = xxhash.xxh3_64_hexdigest(np.stack(list(vectors.values())).data)
             name = GLOVE if settings.word_vectors is None else file.path.name
             self.record = {"name": name, "width": self.width, "found": found, "words": len(self.words), "hash": digest}
             self.words = list(dict.fromkeys([*self.words, *self.vectors]))

@@ -1,6 +1,5 @@
 """updn's own training step and prediction, set up as `updn train` sets them up."""
 
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -57,7 +56,7 @@ def train(
     regions = RegionSource(FeatureStore(folder / "store"), device, model.uses_boxes)
     examples, targets = Examples(table, processor, regions), SoftTargets(References.of(table), LABELS)
     recipe = Recipe(10 if model.frozen_encoder else 10**6, batch_size, 2e-5)
-    for _ in itertools.count():
+    while True:
         learner = Learner(Accelerator(), model, examples, targets, recipe, "bf16" if bf16 else "fp32")
         for epoch in range(recipe.epochs):
             order = epoch_order(0, epoch, examples.image, learner.families, by_image)

@@ -55,9 +55,11 @@ def write_questions(path: Path, count: int) -> None:
     path.write_text("".join(json.dumps(record) + "\n" for record in questions(count)))
 
 
-def write_official(folder: Path, count: int) -> None:
-    """The same questions as a pair of official VQAv2 files."""
+def write_official(folder: Path, count: int, images: int | None = None) -> None:
+    """The same questions as a pair of official VQAv2 files, spread over `images` if that is given."""
     records = questions(count)
+    for row, record in enumerate(records if images else ()):
+        record["image_id"] = row * images // count
     asked = [{name: record[name] for name in ("image_id", "question", "question_id")} for record in records]
     (folder / "v2_OpenEnded_mscoco_train2014_questions.json").write_text(json.dumps({"questions": asked}))
     with (folder / "v2_mscoco_train2014_annotations.json").open("w") as stream:

@@ -125,7 +125,7 @@ def _visible(name: str) -> bool:
 
 def _expand(path: Path, relative: str) -> list[SourceFile]:
     if path.suffix.lower() != ".zip":
-        return [SourceFile.of(relative, str(path), partial(path.open, "rb"))]
+        return [SourceFile.of(relative, str(path), lambda: path.open("rb"))]
     try:
         archive = zipfile.ZipFile(path)
     except zipfile.BadZipFile:

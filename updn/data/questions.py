@@ -217,6 +217,6 @@ def _rephrasing_views(tables: Tables) -> Tables:
     table = tables[name]
     keys = group_keys(table)
     kinds = Counter(key for key, _ in set(zip(keys, table["is_rephrasing"].to_pylist(), strict=True)) if key)
-    paired = table.filter(pa.array([kinds[key] == 2 for key in keys]))
+    paired = table.filter(pa.array([key is not None and kinds[key] == 2 for key in keys]))
     rephrased = paired["is_rephrasing"]
     return {"ori": paired.filter(pc.invert(rephrased)), "rep": paired.filter(rephrased)} if len(paired) else {}

@@ -23,7 +23,7 @@ _STUDY = {
     "variants": ["gru", "gat"],
     "seeds": [0],
     "word_vectors": "none",
-    "epochs": 12,
+    "epochs": 4,
     "batch_size": 64,
     "set": {"hidden_size": 256, "encoder_size": 256, "embedding_size": 64},
 }

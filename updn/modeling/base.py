@@ -191,7 +191,7 @@ class UpdnModel(VqaModel):
 
     separable = True
 
-    def __init__(self, config: Any, encoder: nn.Module):
+    def __init__(self, config: Any, encoder: Any):
         super().__init__(config)
         self.encoder: Any = encoder
         self.head = UpdnHead(config, self.encoder.output_size)

@@ -36,7 +36,8 @@ def upload(
                 "Pass --public to publish there, or choose another name."
             )
         operations = [CommitOperationAdd(name, content) for name, content in files.items()]
-        return api.create_commit(repo_id, operations, **{"commit_message": "Upload a VQA model"} | commit)
+        commit["commit_message"] = commit.get("commit_message") or "Upload a VQA model"
+        return api.create_commit(repo_id, operations, **commit)
     except UpdnError:
         raise
     except Exception as error:  # HTTP, connection and validation errors share no base.

@@ -66,6 +66,7 @@ class UpdnProcessor(ProcessorMixin):
             raise UpdnError("Pass `text`, and either `images` or `visual_feats`.")
         questions = [text] if isinstance(text, str) else list(text)
         input_ids, lengths, _ = self.tokenize(questions)
+        boxes: list[Tensor] | None
         if images is not None:
             features, boxes = self._extract(list(images) if isinstance(images, list | tuple) else [images])
         else:

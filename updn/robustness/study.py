@@ -56,7 +56,7 @@ def run_study(
             recipe = [merged["recipe"]] if merged.get("recipe", "default") != "default" else []
             for seed in dict.fromkeys(seeds or entry.seeds):
                 path = Path("runs", slug(name), "-".join([slug(entry.name), *recipe]), f"seed{seed}")
-                settings = make_settings(**merged | {"data": source, "seed": seed, "output": output / path})
+                settings = make_settings(**merged, data=source, seed=seed, output=output / path)
                 jobs.append((name, entry, path, settings))
     on_main(lambda: _check_inputs([job[-1] for job in jobs]))
 

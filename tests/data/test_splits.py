@@ -1,0 +1,49 @@
+"""The changing-priors split and the holdout."""
+
+import json
+import random
+
+import pyarrow as pa
+import pytest
+from helpers import write_jsonl
+
+from updn import load_questions, split_changing_priors
+from updn.data.holdout import holdout_images
+
+
+@pytest.fixture
+def source(tmp_path):
+    rng, rows = random.Random(0), []
+    for n in range(600):
+        opening = rng.choice(["What color is the", "Which tone has the", "What shade was that"])
+        row = {"image": n, "answer": rng.choice(["red", "green", "blue", "pink"]), "group": f"g{n}"}
+        rows.append(row | {"question": f"{opening} {rng.choice(['cup', 'hat'])}?"})
+        rows += [row | {"question": "Name its color now"}] * (n % 4 == 0)
+    return write_jsonl(tmp_path / "all.jsonl", rows)
+
+
+def test_whole_groups_move_and_training_still_covers_the_test(source, tmp_path, cli):
+    report = json.loads(cli("split", source, "--output", tmp_path / "cp", "--json"))
+    data = load_questions(tmp_path / "cp")
+    train, test = data["train"], data["test"]
+    assert sorted([*train["question_id"], *test["question_id"]]) == list(range(750))
+    assert not set(train["group"]) & set(test["group"]) and len(data["rep"]) == len(data["ori"]) > 0
+    pairs = [{(r["question_type"], *r["answers"]) for r in split if not r["is_rephrasing"]} for split in (train, test)]
+    assert not pairs[0] & pairs[1] and 0.25 < len(test) / 750 < 0.4
+    assert report["answers_covered"] == report["words_covered"] == 100
+    assert report["prior_distance"] > 75 > 25 > report["random_split"]["prior_distance"]
+    assert "not empty" in cli("split", source, "--output", tmp_path / "cp", fails=True)
+
+
+def test_the_seed_decides_the_split(source, tmp_path):
+    for name, seed in ("a", 0), ("b", 0), ("c", 1):
+        split_changing_priors(source, tmp_path / name, seed=seed)
+    a, b, c = ((tmp_path / name / "test.jsonl").read_text() for name in "abc")
+    assert a == b != c
+
+
+def test_the_holdout_is_a_tenth_up_to_its_limit_whatever_the_order():
+    ids = [str(n // 5) for n in range(100_000)]
+    assert len(holdout_images(pa.table({"image_id": ids[:5000]}), 0.1)) == 100
+    held = holdout_images(pa.table({"image_id": ids}), 0.1)
+    assert len(held) == 1600 and held == holdout_images(pa.table({"image_id": ids[::-1]}), 0.1)

@@ -1,0 +1,119 @@
+"""Cards, and pushing with the real client to a loopback stand-in."""
+
+import json
+import re
+import time
+
+import pytest
+from helpers import color_of, photo, python, records, write_jsonl
+from huggingface_hub import ModelCard
+
+import updn
+from updn import UpdnError, load_model
+from updn.hub_cards import model_files, render_card
+
+
+def snippet(card):
+    return re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
+
+
+def test_the_card_says_what_the_run_did(run):
+    record, card = json.loads((run / "results.json").read_text()), ModelCard.load(run / "README.md")
+    assert (card.data.pipeline_tag, card.data.library_name) == ("visual-question-answering", "transformers")
+    assert card.data.license is None and card.data.datasets == ["data"]
+    overall = {
+        one.dataset_split: one.metric_value for one in card.data.eval_results if one.metric_name == "VQA accuracy"
+    }
+    assert overall == {name: round(entry["accuracy"], 2) for name, entry in record["splits"].items()}
+    assert record["command"] in card.text and "162 questions about 54 images" in card.text
+    assert "vision features" in card.text and "45.88" not in card.text
+
+
+def test_the_cards_command_reproduces_the_run(run, world, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").symlink_to(world.data)
+    (tmp_path / "features").symlink_to(world.extracted)
+    cli(*json.loads((run / "results.json").read_text())["command"].split()[1:])
+    assert (tmp_path / "run" / "model.safetensors").read_bytes() == (run / "model.safetensors").read_bytes()
+
+
+def test_users_text_stays_text_and_a_base_model_is_named(run):
+    record = json.loads((run / "results.json").read_text())
+    record["data"]["name"] = "<b>x</b> | [y](z)"
+    record["base_model"] = {"name": "google-bert/bert-base-uncased", "hub": True}
+    card = ModelCard(render_card(record))
+    assert "<b>" not in card.text and "[y]" not in card.text and "x</b> |" not in card.text
+    assert card.data.base_model == "google-bert/bert-base-uncased"
+
+
+def test_the_snippet_for_imported_features_runs(options, tmp_path, monkeypatch, capsys):
+    data = write_jsonl(tmp_path / "a.jsonl", records(range(9)))
+    updn.train(**options | {"data": data, "holdout": 0}, output=tmp_path / "run")
+    monkeypatch.chdir(tmp_path / "run")
+    exec(snippet((tmp_path / "run" / "README.md").read_text()), {})
+    assert capsys.readouterr().out.strip() in ("red", "green", "blue", "yes", "no")
+
+
+def test_push_uploads_the_model_alone_and_it_loads_by_name(run_copy, hub, cli, tmp_path):
+    (run_copy / "secret.py").write_text("x = 1")
+    listed = cli("push", run_copy, "me/model", "--dry-run").split()[4:]
+    assert not hub.files
+    cli("push", run_copy, "me/model")
+    files = hub.files["me/model"]
+    assert hub.commits == ["me/model"] and hub.private["me/model"] and sorted(files) == listed
+    assert not [name for name in files if "private" in name or "secret" in name]
+    for content in files.values():
+        assert str(tmp_path.parent).encode() not in content and b"is the ball" not in content
+
+    photo(61).save(tmp_path / "photo.jpg")
+    code = "import sys; sys.modules['updn'] = None\n" + snippet(files["README.md"].decode())
+    code += "print(vqa('photo.jpg', 'What color is the cup?')[0]['answer'])"
+    assert '"me/model"' in code
+    assert python("-c", code, env=hub.env, cwd=tmp_path).stdout.split()[-1] == color_of(61)
+
+
+def test_nothing_becomes_public_unasked(run, hub, cli):
+    cli("push", run, "me/open", "--public")
+    assert hub.private == {"me/open": False}
+    assert "is public, so nothing was uploaded" in cli("push", run, "me/open", fails=True)
+    assert len(hub.commits) == 1
+
+
+def test_a_models_own_push_is_whole_and_private_and_drops_an_outdated_card(run, hub):
+    model, _ = load_model(run)
+    model.push_to_hub("me/same")
+    model.answer_layer.bias.data += 1
+    model.push_to_hub("me/changed")
+    assert hub.commits == ["me/same", "me/changed"] and all(hub.private.values())
+    assert set(hub.files["me/same"]) == set(model_files(run)) == {"README.md", *hub.files["me/changed"]}
+    assert "README.md" not in hub.files["me/changed"]
+
+
+@pytest.mark.parametrize("stage", ["repos/create", "/commit/"])
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (401, "rejected the token"),
+        (403, "may not write"),
+        (429, "limiting"),
+        (503, "server error"),
+        ("drop", "connection"),
+    ],
+)
+def test_a_failed_push_is_explained_and_can_be_repeated(stage, fault, message, run, hub, cli, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    before, hub.fault = {path: path.stat().st_mtime_ns for path in run.rglob("*")}, (stage, fault)
+    assert message in cli("push", run, "me/model", fails=True)
+    hub.fault = None
+    cli("push", run, "me/model")
+    assert hub.commits == ["me/model"] and before == {path: path.stat().st_mtime_ns for path in run.rglob("*")}
+
+
+def test_a_missing_token_or_an_unfinished_run_is_refused(run_copy, hub, monkeypatch):
+    monkeypatch.setattr("updn.modeling.hub.get_token", lambda: None)
+    with pytest.raises(UpdnError, match="hf auth login"):
+        updn.push_to_hub(run_copy, "me/model")
+    (run_copy / "results.json").unlink()
+    with pytest.raises(UpdnError, match="not a finished run"):
+        updn.push_to_hub(run_copy, "me/model", token="hf_test")
+    assert not hub.files

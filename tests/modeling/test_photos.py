@@ -1,0 +1,117 @@
+"""Photos as people have them, and the vision models that read them."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import photo
+from PIL import Image, ImageDraw
+
+from updn import FeatureStore, UpdnError, load_model
+from updn.modeling import photos
+from updn.modeling.extractor import RegionExtractor, extractor_origin
+from updn.modeling.photos import open_photo
+
+
+def saved(image, kind, **options):
+    content = io.BytesIO()
+    image.save(content, kind, **options)
+    return content.getvalue()
+
+
+def test_photos_open_as_their_owner_sees_them():
+    upright, exif = photo(1), Image.Exif()
+    exif[0x0112] = 6
+    grey = upright.convert("L")
+    clear = upright.convert("RGBA")
+    clear.putpixel((0, 0), (0, 0, 0, 0))
+    on_white = upright.copy()
+    on_white.putpixel((0, 0), (255, 255, 255))
+    cases = [
+        (saved(upright.transpose(Image.Transpose.ROTATE_90), "PNG", exif=exif), upright),
+        (saved(grey, "PNG"), grey),
+        (saved(upright.convert("CMYK"), "TIFF"), upright),
+        (saved(clear, "PNG"), on_white),
+        (saved(Image.fromarray(np.array(grey).astype(np.uint16) * 257), "PNG"), grey),
+        (saved(Image.fromarray(np.array(grey).astype(np.float32) / 255), "TIFF"), grey),
+    ]
+    for content, expected in cases:
+        for given in content, Image.open(io.BytesIO(content)):
+            assert np.array_equal(open_photo(given), expected.convert("RGB"))
+    assert np.array_equal(open_photo(np.array(upright)), upright)
+
+
+def test_a_200_megapixel_photo_opens_and_a_larger_one_is_refused(monkeypatch):
+    content, limit = saved(Image.new("1", (16_320, 12_240), 1), "PNG"), Image.MAX_IMAGE_PIXELS
+    assert open_photo(content).getpixel((0, 0)) == (255, 255, 255) and limit == Image.MAX_IMAGE_PIXELS
+    monkeypatch.setattr(photos, "MAX_PIXELS", 1000)
+    with pytest.raises(UpdnError, match="over the limit"):
+        open_photo(content)
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>404</html>", saved(photo(0), "JPEG")[:900]])
+def test_an_unreadable_photo_is_named(content, tmp_path):
+    (tmp_path / "bad.jpg").write_bytes(content)
+    with pytest.raises(UpdnError, match=r"bad\.jpg"):
+        open_photo(tmp_path / "bad.jpg")
+
+
+SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+PATCHES = SMALL | {"image_size": 48, "patch_size": 8}
+RESNET = {"embedding_size": 8, "hidden_sizes": [8, 8, 8, 16], "depths": [1, 1, 1, 1]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        ("dinov2", PATCHES),
+        ("vit", PATCHES),
+        ("clip", {"vision_config": PATCHES, "text_config": SMALL}),
+        ("siglip", {"vision_config": PATCHES, "text_config": SMALL}),
+        ("resnet", RESNET),
+    ],
+)
+def test_features_do_not_depend_on_the_batch(kind, fields, tmp_path):
+    stock = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **fields)).eval()
+    stock.save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
+    extractor = RegionExtractor(extractor_origin(str(tmp_path)), tmp_path)
+    pixels = [extractor.pixels(photo(n, size)) for n, size in enumerate([(64, 48), (20, 300), (500, 500)])]
+    features, boxes = extractor(pixels)[1]
+    assert features.shape == (36, 16 if kind == "resnet" else 32) and torch.equal(
+        features, extractor(pixels[1:2])[0][0]
+    )
+    assert boxes[0, :2].tolist() == [0, 0] and boxes[-1, 2:].tolist() == [1, 1] and boxes[1, 0] > boxes[1, 1]
+    if kind != "resnet":  # Its 6×6 patches are the regions themselves.
+        expected = getattr(stock, "vision_model", stock)(pixels[1][None]).last_hidden_state[0, -36:]
+        torch.testing.assert_close(features[:, 16:].float(), expected, atol=0.1, rtol=0.05)
+
+
+def test_detr_finds_a_real_object(real_data):
+    extractor = RegionExtractor(extractor_origin("facebook/detr-resnet-50"))
+    pixels = extractor.pixels(real_data / "coco-images" / "COCO_train2014_000000000025.jpg")
+    ((features, boxes),) = extractor([pixels])
+    assert features.shape == (36, 256)
+    with torch.autocast("cpu", enabled=extractor.bf16):
+        scores = extractor.model(pixels[None]).logits[0].softmax(-1)[:, :-1]
+    assert extractor.model.config.id2label[int(scores.amax(0).argmax())] == "giraffe"
+    assert boxes[0].tolist() == pytest.approx([0.6, 0.14, 0.94, 0.84], abs=0.05)
+
+
+def test_a_region_sees_what_is_in_its_box(checkpoints):
+    extractor = RegionExtractor(extractor_origin(str(checkpoints / "vision")), checkpoints / "vision")
+    blank, marked = Image.new("RGB", (600, 300), "white"), Image.new("RGB", (600, 300), "white")
+    ImageDraw.Draw(marked).rectangle((505, 55, 595, 95), "black")
+    (before, _), (after, boxes) = extractor([extractor.pixels(blank), extractor.pixels(marked)])
+    assert boxes[(after - before).float().norm(dim=1).argmax()].tolist() == pytest.approx([5 / 6, 1 / 6, 1, 2 / 6])
+
+
+def test_a_photo_gives_its_stored_features(run, world):
+    inputs = load_model(run)[1](text="what is it", images=world.photos / "7.png")
+    features, boxes = FeatureStore(world.extracted)[7]
+    assert np.allclose(inputs["visual_feats"][0], features, atol=1e-2) and np.array_equal(
+        inputs["visual_pos"][0], boxes
+    )

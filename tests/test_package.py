@@ -41,5 +41,5 @@ def test_the_demo_beats_guessing_from_the_question(tmp_path, cli):
     for model in "gru", "gat":
         for split in "holdout", "test":
             assert result["accuracy"][model][split] > result["accuracy"]["question alone"][split] + 15
-    assert "Where a rewording flips the answer" in result["report"].read_text()
+    assert "Priors and predictions" in result["report"].read_text()
     assert "The data is generated" in cli("demo", "--output", tmp_path)

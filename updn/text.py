@@ -1,10 +1,12 @@
 """Keep users' text from being read as markup, a formula or a terminal command."""
 
+import html
 import re
 
 
 def markdown(text: object) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&$~]", lambda found: f"&#{ord(found[0])};", " ".join(str(text).split()))
+    line = html.escape(" ".join(str(text).split()), quote=False)
+    return re.sub(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)  # Inside a word, "_" is plain.
 
 
 def spreadsheet(cell: object) -> object:

@@ -25,7 +25,7 @@ ROWS = [
     {"question_id": 3, "image_id": 7, "question": 'How many "hats"?', "answers": ["2"] * 10},
 ]
 EXPECTED = [row | {"image_id": str(row["image_id"])} for row in ROWS]
-ODD_ANSWERS = ["None", "NA", "null", "007", "2", "true", "2.50", "nan", "=1+1"]
+ODD_ANSWERS = ["None", "NA", "null", "007", "2", "true", "2.0", "nan", "=1+1"]
 
 
 def plain(split):
@@ -135,6 +135,9 @@ TABLES = {
     "numbered.csv": as_csv(
         [{k: r[k] for k in list(r)[:3]} | {f"answer_{i}": a for i, a in enumerate(r["answers"])} for r in ROWS]
     ),
+    "floats.csv": as_csv(
+        [row | {"image_id": float(row["image_id"]), "question_id": float(row["question_id"])} for row in ROWS]
+    ),
     "list.json": json.dumps(ROWS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "data": ROWS}),
     "lines.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS)),
@@ -203,6 +206,12 @@ def test_mapped_columns_splits_and_groups(tmp_path):
         ("a.csv", "image,question,answer,split\n1,a,b,later\n", "line 2: the split must be"),
         ("a.csv", "image,question,answer\n1,café,b\n".encode("cp1252"), "line 2: not UTF-8"),
         ("a.csv", f"image,question,answer\n1,{'a' * 10_001},b\n", "line 2: the question is over the limit"),
+        ("a.csv", "image,question,answer\n1,,b\n2,,b\n", "line 2: the question is empty"),
+        (
+            "a.json",
+            '[{"image": 1, "question": "a", "answer": "b"}, {"image": 1, "question": "a", "answer": NaN}]',
+            "no ans",
+        ),
         ("a.parquet", "not parquet", "not a whole Parquet"),
         ("a.xlsx", "x", "must be in one of"),
     ],

@@ -26,6 +26,11 @@ def test_the_card_says_what_the_run_did(run):
     }
     assert overall == {name: round(entry["accuracy"], 2) for name, entry in record["splits"].items()}
     assert record["command"] in card.text and "162 questions about 54 images" in card.text
+    test = record["splits"]["test"]
+    figures = (
+        f"{test['accuracy']:.1f} | {test['by_answer_type']['yes/no']:.1f} | – | {test['by_answer_type']['other']:.1f}"
+    )
+    assert f"\n| test of data | **this model** | 60 | {figures} |\n" in card.text
     assert "vision features" in card.text and "45.88" not in card.text
 
 
@@ -42,7 +47,7 @@ def test_users_text_stays_text_and_a_base_model_is_named(run):
     record["data"]["name"] = "<b>x</b> | [y](z)"
     record["base_model"] = {"name": "google-bert/bert-base-uncased", "hub": True}
     card = ModelCard(render_card(record))
-    assert "<b>" not in card.text and "[y]" not in card.text and "x</b> |" not in card.text
+    assert "<b>" not in card.text and r"&lt;b&gt;x&lt;/b&gt; \| \[y\](z)" in card.text
     assert card.data.base_model == "google-bert/bert-base-uncased"
 
 

@@ -30,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with contextlib.redirect_stdout(sys.stderr):  # Only the result goes to stdout, whatever libraries print.
             text, status = command(**arguments)
         if text and first_process:
-            print(terminal(text))
+            encoding = sys.stdout.encoding or "utf-8"
+            print(terminal(text).encode(encoding, "backslashreplace").decode(encoding))
         return status
     except UpdnError as error:
         message, status = f"error: {error}", 1

@@ -26,6 +26,7 @@ COLUMN_NAMES = {
     "rephrasing_of": "rephrasing_of",
     "is_rephrasing": "is_rephrasing",
 }
+_IDS = ("question_id", "image_id", "group", "rephrasing_of")
 
 
 def _plain(name: object) -> str:
@@ -118,10 +119,13 @@ def text_of(value: Any, what: str) -> str:
     """A cell as the text that it was written as."""
     if isinstance(value, dict | list | bytes):
         raise ValueError(f"the {what} must be text or a number")
-    text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value).strip()
+    missing = value is None or value != value  # pandas writes NaN for a missing value.
+    text = "" if missing else str(value).lower() if isinstance(value, bool) else str(value).strip()
     if len(text) > MAX_TEXT:
         raise ValueError(f"the {what} is over the limit of {MAX_TEXT:,} characters")
-    return text
+    # A spreadsheet or pandas turns the id 42 into 42.0. An answer is never changed.
+    whole = what in _IDS and text.endswith(".0") and text[:-2].isdecimal()
+    return text[:-2] if whole else text
 
 
 def _answers(value: Any, plural: bool) -> tuple[list[str], list[float] | None]:

@@ -53,7 +53,7 @@ def _tsv_items(file: SourceFile) -> Iterator[Item]:
         for number, line in enumerate(iter(partial(buffered.readline, MAX_ROW_BYTES), b""), 1):
             if len(line) == MAX_ROW_BYTES:
                 raise UpdnError(f"{file.label}, row {number}: over the limit of {MAX_ROW_BYTES:,} bytes a row.")
-            name = line[:1000].partition(b"\t")[0].decode("utf-8-sig", "replace")
+            name = line[:1000].partition(b"\t")[0].decode("utf-8-sig", "replace").strip(' "')
             if not line.isspace() and not (number == 1 and name.lower() in ("image_id", "img_id")):
                 rows += 1
                 yield Item(f"{file.label}, row {number}", image_key(name), line, partial(_decode_tsv, line))
@@ -62,7 +62,7 @@ def _tsv_items(file: SourceFile) -> Iterator[Item]:
 
 
 def _decode_tsv(line: bytes) -> Regions:
-    cells = line.rstrip().split(b"\t")
+    cells = [cell.strip(b' "') for cell in line.rstrip().split(b"\t")]
     if len(cells) == 6:
         _, width, height, count, boxes, features = cells
     elif len(cells) == 10:

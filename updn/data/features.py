@@ -96,7 +96,11 @@ class _Photos:
 
     def __iter__(self) -> Iterator[Item]:
         for file in self.files:
-            yield Item(file.label, image_key(file.path.name), file.read())
+            try:
+                content = file.read()
+            except UpdnError:  # It is reported, or skipped, as any other unreadable photo is.
+                content = b""
+            yield Item(file.label, image_key(file.path.name), content)
         for table in self.tables:
             from updn.data.parquet import embedded_photos
 

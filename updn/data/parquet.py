@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from updn.data.columns import match_columns, require_columns
+from updn.data.columns import match_columns, require_columns, text_of
 from updn.data.feature_files import Item
 from updn.data.files import SourceFile, image_key
 from updn.errors import UpdnError, brief
@@ -68,7 +68,7 @@ def embedded_photos(file: SourceFile, columns: Mapping[str, str]) -> Iterator[It
         seen = set()
         for where, record in _rows(file, table, [*ids, column], 64):
             name = record[ids[0]] if ids else _name(record[column])
-            item = Item(where, image_key("" if name is None else name), _content(record[column]) or b"")
+            item = Item(where, image_key(text_of(name, "image_id")), _content(record[column]) or b"")
             if item.stamp not in seen:
                 seen.add(item.stamp)
                 yield item

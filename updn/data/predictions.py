@@ -32,7 +32,7 @@ def read_predictions(source: str | Path | Iterable[Any]) -> list[tuple[str, str]
             fields = {name.strip().lower(): value for name, value in record.items()}
             if fields["answer"] is None:
                 raise ValueError
-            pairs.append((text_of(fields["question_id"], "id"), text_of(fields["answer"], "answer")))
+            pairs.append((text_of(fields["question_id"], "question_id"), text_of(fields["answer"], "answer")))
         except (AttributeError, KeyError, ValueError):
             raise UpdnError(f'{where}: expected {{"question_id": ..., "answer": "..."}}.') from None
     return pairs

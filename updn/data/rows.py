@@ -46,6 +46,8 @@ def to_table(rows: list[Row]) -> pa.Table:
     answered = [bool(row.answers) or row.scores is not None for row in rows]
     if any(answered) and not all(answered):
         raise UpdnError(f"{rows[answered.index(False)].where}: no answer, though other rows of its split have one.")
+    if not any(columns["question"]):
+        raise UpdnError(f"{rows[0].where}: the question is empty, as is every other of its split.")
     for row in rows:
         if len(row.question) > MAX_TEXT or len(row.answers) > MAX_ANSWERS:
             raise UpdnError(f"{row.where}: over the limit of {MAX_TEXT:,} characters or {MAX_ANSWERS:,} answers.")
@@ -69,7 +71,10 @@ def _question_ids(rows: list[Row], ids: list[Any]) -> pa.Array:
         if value is None:
             raise UpdnError(f"{row.where}: no question id, though other rows have one.")
         if (earlier := first.setdefault(str(value), row)) is not row:
-            raise UpdnError(f"{row.where}: question id {value} is also that of {earlier.where}.")
+            raise UpdnError(
+                f"{row.where}: question id {value} is also that of {earlier.where}. "
+                'If that column holds no question ids, pass --column "question_id=".'
+            )
     texts = pa.array(list(first), pa.string())
     return texts.cast(pa.int64()) if all(map(_WHOLE_NUMBER.fullmatch, first)) else texts
 

@@ -12,7 +12,7 @@ from updn.data.files import SourceFile
 from updn.errors import UpdnError
 
 _HEADER_SEARCH = 30  # Lines in which the header may stand, below any title.
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)  # 2.50 stays "2.50".
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str)  # 2.50 stays "2.50".
 
 
 def parse_json(text: str, label: str, first_line: int = 1) -> Any:

@@ -25,7 +25,8 @@ def render_card(record: dict[str, Any]) -> str:
         description=get_variant(record["variant"]).description,
         features=describe_origin(record["features"]),
         reads_photos=is_extracted(record["features"]),
-        answer_types=ANSWER_TYPES,
+        cells=_cells,
+        any_match=[name for name, entry in record["splits"].items() if entry["rule"] == "any-match"],
         mark=COCO_MARK if record["coco_pretrained"] else "",
         coco_note=COCO_NOTE,
         source_line=_Verbatim(SNIPPET_SOURCE),
@@ -35,11 +36,18 @@ def render_card(record: dict[str, Any]) -> str:
 
 
 class _Verbatim(str):
-    """Text for a code block. Everything else that the template shows is escaped."""
+    """Markdown of our own, or text for a code block. Everything else that the template shows is escaped."""
 
 
 def _escaped(value: Any) -> str:
     return value if isinstance(value, _Verbatim) else markdown(value)
+
+
+def _cells(entry: dict[str, Any], mark: str = "") -> str:
+    by_type = [
+        f"{entry['by_answer_type'][kind]:.1f}" if kind in entry["by_answer_type"] else "–" for kind in ANSWER_TYPES
+    ]
+    return _Verbatim(" | ".join([f"{entry['accuracy']:.1f}{mark}", *by_type]))
 
 
 def _data_id(source: dict[str, Any]) -> str:

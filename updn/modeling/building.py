@@ -76,7 +76,8 @@ def load_model(name: str | Path) -> tuple[Any, UpdnProcessor]:
     """A saved model and its processor, from a folder or the Hub. None of the repository's code is run."""
     folder = Path(name).expanduser()
     source = str(folder) if folder.exists() else str(name)
-    if folder.exists() and not (folder / "config.json").is_file():
+    unfinished = (folder / "private").is_dir() and not (folder / "results.json").is_file()
+    if unfinished or (folder.exists() and not (folder / "config.json").is_file()):
         raise UpdnError(f"{name} is not a saved model. If its training was interrupted, run that command again.")
     with fetching(source, "Pass a run's folder or a Hub name."):
         model_type = PreTrainedConfig.get_config_dict(source)[0].get("model_type")

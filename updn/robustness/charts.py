@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, rc_context
+from matplotlib.colors import CSS4_COLORS, to_rgb
 from matplotlib.figure import Figure
 
 from updn.metrics.priors import Priors
@@ -37,6 +38,13 @@ def svg_uri(figure: Figure) -> str:
 
 def _colour(place: int) -> Any:
     return colormaps["tab20"]((2 * place + place // 10) % 20)
+
+
+def _answer_colour(answer: str, place: int) -> Any:
+    """A pale colour. An answer that names one gets that one, so that "red" is never drawn in green."""
+    if answer in CSS4_COLORS:
+        return 0.4 * np.array(to_rgb(answer)) + 0.56
+    return colormaps["Set3"]((0, 2, 5, 1, 7, 4, 6)[place])
 
 
 def _panels(count: int, columns: int, height: float) -> tuple[Figure, list[Any]]:
@@ -84,11 +92,15 @@ def priors_chart(kinds: Sequence[str], bars: Mapping[str, Priors]) -> Figure:
         left = np.zeros(len(bars))
         for place, answer in enumerate(sorted(sorted(peak), key=lambda answer: -peak[answer])[:7]):
             widths = np.array([100 * one.get(answer, 0) for one in shares])
-            drawn = panel.barh(range(len(bars)), widths, 0.86, left, color=colormaps["Set3"](place), edgecolor="white")
+            drawn = panel.barh(
+                range(len(bars)), widths, 0.86, left, color=_answer_colour(answer, place), edgecolor="white"
+            )
             labels = [answer[:14] if width > 1.9 * min(len(answer), 14) + 2 else "" for width in widths]
             panel.bar_label(drawn, labels, label_type="center", fontsize=7.5)
             left += widths
-        panel.barh(range(len(bars)), (100 - left).clip(min=0), 0.86, left, color="#eeeeee", edgecolor="white")
+        panel.barh(
+            range(len(bars)), (100 - left).clip(min=0), 0.86, left, color="none", edgecolor="#cccccc", linewidth=0.5
+        )
         panel.set_yticks(range(len(bars)), list(bars), fontsize=8)
         panel.set(title=f"“{kind} …”", xlim=(0, 100), ylim=(len(bars) - 0.5, -0.5), xticks=[])
         panel.spines[:].set_visible(False)

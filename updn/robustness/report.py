@@ -92,7 +92,7 @@ def _grouped(runs: list[FinishedRun]) -> dict[str, dict[str, list[FinishedRun]]]
 def _optional(what: str, make: Callable[[], Any]) -> Any:
     try:
         return make()
-    except UpdnError as error:
+    except (UpdnError, OSError) as error:
         logger.info("Leaving out %s: %s", what, error)
         return None
 

@@ -83,15 +83,24 @@ def lay_out(results: list[dict[str, Any]], plans: list[TablePlan]) -> list[Table
         for data in names:
             found = {result["model"]: result for result in results if result["data"] == data}
             shown = [found[model] for model in models or found if model in found]
-            if shown and (table := _table(f"{title}: {data}", shown, found, kind)):
-                tables.append(table)
+            for splits in _splits(shown, kind):
+                if table := _table(f"{title}: {data}", shown, found, kind, splits):
+                    tables.append(table)
     return tables
 
 
-def _table(title: str, shown: list[dict[str, Any]], found: dict[str, Any], kind: str) -> Table | None:
+def _splits(shown: list[dict[str, Any]], kind: str) -> list[list[str]]:
+    """The splits of each table of this kind. Figures by answer type take two splits at a time, to fit a page."""
     splits = list(dict.fromkeys(split for result in shown for split in result["counts"]))
     if kind in ("accuracy", "shortcuts") and "test" in splits:  # There, `ori` and `rep` have a table of their own.
         splits = [split for split in splits if split not in ("ori", "rep")]
+    size = 2 if kind == "answer_types" else max(len(splits), 1)
+    return [splits[start : start + size] for start in range(0, len(splits), size)]
+
+
+def _table(
+    title: str, shown: list[dict[str, Any]], found: dict[str, Any], kind: str, splits: list[str]
+) -> Table | None:
     bases = [found.get(result["chosen_base"] or shown[0]["model"]) for result in shown]
     cells = {
         column: [_cell(*pair, column) for pair in zip(shown, bases, strict=True)] for column in _columns(kind, splits)

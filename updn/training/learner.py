@@ -115,7 +115,7 @@ class Learner:
             loss = self._prepared(**inputs) * weight
         self.accelerator.backward(loss)
         norm = nn.utils.get_total_norm([weight.grad for weight in self.parameters if weight.grad is not None])
-        if self.optimizer.defaults.get("fused"):
+        if self.optimizer.defaults.get("fused") and norm.device.type in ("cpu", "cuda"):
             # The fused kernel divides by `grad_scale` as it goes, which saves clipping a pass of its own.
             self.optimizer.grad_scale = ((norm + 1e-6) / self.recipe.clip).clamp(min=1)
         else:

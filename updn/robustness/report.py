@@ -140,17 +140,15 @@ class _Section:
         }
 
     def accuracy(self) -> Any:
-        shown = [(split, None) for split in (HOLDOUT, self.shifted) if split in self.splits]
-        shown += [(split, "other") for split, _ in shown[-1:] if "other" in self.splits[split]["by_answer_type"]]  # type: ignore[misc]
+        shown = {
+            "holdout (training priors)": (HOLDOUT, None),
+            f"{self.shifted}": (self.shifted, None),
+            f"{self.shifted}, other answers": (self.shifted, "other"),
+        }
         panels, controls = {}, {}
-        for split, kind in shown:
-            title = (
-                "holdout (training priors)"
-                if (split, kind) == (HOLDOUT, None)
-                else f"{split}, other answers"
-                if kind
-                else str(split)
-            )
+        for title, (split, kind) in shown.items():
+            if split not in self.splits or (kind and kind not in self.splits[split]["by_answer_type"]):
+                continue
 
             def pick(entry: dict[str, Any], kind: str | None = kind) -> Any:
                 return entry["by_answer_type"][kind] if kind else entry["accuracy"]

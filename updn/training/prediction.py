@@ -15,7 +15,7 @@ from updn.training.batches import Examples, prefetched, to_device
 from updn.training.compute import autocast, reuse_freed_memory
 
 _CHUNK = 16_384  # Questions whose encodings are held at once. Processes take turns by chunk.
-_BATCH = 512
+_BATCH = 1024
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def _chunk_logits(model: Any, examples: Examples, chunk: np.ndarray, precision: 
             return visual | examples.text(wordings[wording[places]])
         return visual | {"question_embeds": embeddings[to_device(wording[places], examples.device)]}
 
-    batches = _batches(np.arange(len(chunk)), _BATCH if model.separable else _BATCH // 4)
+    batches = _batches(np.arange(len(chunk)), _BATCH if model.separable else _BATCH // 8)
     with inference(model, precision):
         for batch in prefetched(inputs, batches, 0 if examples.device.type == "cpu" else 2):
             yield model(**batch).logits

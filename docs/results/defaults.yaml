@@ -1,0 +1,3 @@
+variants: [gat]
+objectives: [robust]
+seeds: [0, 1, 2]

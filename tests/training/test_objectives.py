@@ -52,8 +52,12 @@ def test_bce():
 
 def test_rubi():
     guess, own = [2.0, 0.0, -1.0], [0.5, -0.5, 0.1]
-    masked = [sigmoid(z * sigmoid(g)) for z, g in zip(LOGITS, guess, strict=True)]
-    expected = cross_entropy(masked) + cross_entropy(map(sigmoid, own))
+    masked = [z * sigmoid(g) for z, g in zip(LOGITS, guess, strict=True)]
+    expected = -sum(
+        y * math.log(math.exp(z) / sum(map(math.exp, logits)))
+        for logits in (masked, own)
+        for z, y in zip(logits, LABELS, strict=True)
+    )
     assert loss_of("rubi", branch_4_bias=guess, classifier_bias=own) == pytest.approx(expected)
 
 
@@ -91,6 +95,13 @@ def test_every_objective_saves_an_ordinary_model(variant, options, checkpoints, 
     weights = [load_file(tmp_path / objective / "model.safetensors") for objective in OBJECTIVES]
     assert all(one.keys() == weights[0].keys() for one in weights)
     assert len({sum(weight.sum().item() for weight in one.values()) for one in weights}) == len(OBJECTIVES)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_every_objective_learns_to_answer(objective, options, tmp_path):
+    record = updn.train(**options | {"variant": "gru", "epochs": 8}, objective=objective, output=tmp_path)
+    by_type = record["splits"]["holdout"]["by_answer_type"]
+    assert by_type["other"] > 90 and by_type["yes/no"] > 0
 
 
 def test_consistency_brings_rephrasings_together_and_needs_them(options, world, tmp_path):

@@ -1,7 +1,7 @@
 """Training losses. Whatever parameters they have stay here, and never reach the saved model.
 
-VQA answers are scored one by one, so each method treats every answer as its own yes-or-no decision. In
-logits, the product of two such distributions is a sum.
+VQA answers are scored one by one, so each method but RUBi treats every answer as its own yes-or-no decision.
+In logits, the product of two such distributions is a sum.
 """
 
 from typing import Any
@@ -27,6 +27,7 @@ class Objective(nn.Module):
     """
 
     priors: Tensor
+    starts_at_prior = True  # Whether the classifier's bias starts at the answers' log-odds.
     needs_mismatches = False  # Whether `output` must have `mismatched`: the logits for another image.
 
     def __init__(self, priors: Tensor, answers: list[str], question_size: int, joint_size: int):
@@ -38,7 +39,13 @@ class Objective(nn.Module):
 
 
 class Rubi(Objective):
-    """RUBi (Cadene et al. 2019): a question-only branch masks the logits, and learns from its own loss."""
+    """RUBi (Cadene et al. 2019): a question-only branch masks the logits, and learns from its own loss.
+
+    Both losses are softmax cross-entropy, and the logits start near zero, as in the paper. Masking pulls a logit
+    towards zero, which for the negative logits of binary cross-entropy would raise an answer, not hide it.
+    """
+
+    starts_at_prior = False
 
     def __init__(self, priors: Tensor, answers: list[str], question_size: int, joint_size: int):
         super().__init__(priors, answers, question_size, joint_size)
@@ -51,7 +58,8 @@ class Rubi(Objective):
     def forward(self, output: Any, labels: Tensor, types: Tensor) -> Tensor:
         guess = self.branch(output.question_embeds.detach())  # The branch must not teach the encoder its bias.
         masked = output.logits * guess.float().sigmoid()
-        return soft_target_loss(masked, labels) + soft_target_loss(self.classifier(guess).float(), labels)
+        cross_entropy = nn.functional.cross_entropy
+        return cross_entropy(masked, labels) + cross_entropy(self.classifier(guess).float(), labels)
 
 
 class BiasProduct(Objective):

@@ -15,6 +15,7 @@ from updn.errors import UpdnError
 from updn.metrics.normalization import normalize_answer
 from updn.modeling.building import create_model, reads_words, retarget
 from updn.modeling.tokenizer import split_words
+from updn.training.objectives import OBJECTIVE_CLASSES
 from updn.training.recipes import Recipe
 from updn.training.settings import Settings
 
@@ -102,8 +103,9 @@ def starting_model(
         if saved is None:  # A word that the model has never met is most like an average word.
             table[processor.tokenizer.unk_token_id] = torch.from_numpy(vectors.mean(0))
 
-    # Each new answer starts at its log-odds, which a model would otherwise spend epochs learning.
-    mean = torch.from_numpy(targets.mean_by(np.zeros(targets.shape[0], np.int64))[0])
-    new = torch.tensor([old is None for old in kept.values()])
-    model.answer_layer.bias[new] = mean.logit(eps=0.1 / targets.shape[0])[new]
+    if OBJECTIVE_CLASSES[settings.objective].starts_at_prior:
+        # Each new answer starts at its log-odds, which a model would otherwise spend epochs learning.
+        mean = torch.from_numpy(targets.mean_by(np.zeros(targets.shape[0], np.int64))[0])
+        new = torch.tensor([old is None for old in kept.values()])
+        model.answer_layer.bias[new] = mean.logit(eps=0.1 / targets.shape[0])[new]
     return model, processor

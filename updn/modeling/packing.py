@@ -23,11 +23,11 @@ class Packing:
         # Packing needs the lengths on the host, and waiting for them costs a GPU more than padding does.
         if pack and attention_mask.is_cpu and self.count > 1:
             lengths = attention_mask.sum(1).long()
-            self.width = int(lengths.max())
-            rows, starts = _first_fit(lengths.tolist(), self.width)
+            width = int(lengths.max())
+            rows, starts = _first_fit(lengths.tolist(), width)
             questions, positions = attention_mask.nonzero(as_tuple=True)
             places = torch.tensor(starts)[questions] + positions
-            self.question = torch.full((rows * self.width,), self.count).index_copy_(0, places, questions)
+            self.question = torch.full((rows * width,), self.count).index_copy_(0, places, questions)
             self.position = torch.zeros_like(self.question).index_copy_(0, places, positions)
             self.question, self.position = self.question.view(rows, -1), self.position.view(rows, -1)
         else:

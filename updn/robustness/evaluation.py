@@ -67,8 +67,7 @@ def evaluate(
     if predictions and Path(predictions).exists() and not overwrite:
         raise UpdnError(f"{predictions} exists. Choose another --predictions file, or pass --overwrite.")
 
-    trained_in_fp32 = run.finished and run.record()["environment"]["precision"] == "fp32"
-    precision = resolve_precision(precision or ("fp32" if trained_in_fp32 else "auto"), device)
+    precision = resolve_precision(precision or run.scoring_precision, device)
     prober = Prober(
         loaded.to(device), processor, open_features(features, images, [data], processor, columns), precision
     )
@@ -86,5 +85,6 @@ def evaluate(
         if families(table):
             entry["rephrasings"] = prober.rephrasings(table, answers)
         elif {"ori", "rep"} <= tables.keys():
-            entry["rephrasings"] = prober.rephrasings(joined(tables), prober.answer(joined(tables)))
+            both = joined(tables)
+            entry["rephrasings"] = prober.rephrasings(both, prober.answer(both))
     return entry

@@ -58,7 +58,7 @@ class FinishedRun:
     def prober(self) -> Prober:
         model, processor = load_model(self.folder.path)
         device = processes().device
-        precision = resolve_precision("fp32" if self.record["environment"]["precision"] == "fp32" else "auto", device)
+        precision = resolve_precision(self.folder.scoring_precision, device)
         return Prober(
             model.to(device), processor, open_features(self.options["features"], None, [], processor), precision
         )

@@ -15,12 +15,12 @@ from updn.processes import on_main
 from updn.robustness.comparison import compare
 from updn.robustness.finished_run import FinishedRun
 from updn.robustness.study_files import write_study
-from updn.robustness.study_plans import merge_options, named_data, read_plan
+from updn.robustness.study_plans import named_data, read_plan
 from updn.text import slug
 from updn.training.record import public_options
 from updn.training.run import run_training
 from updn.training.run_folder import RunFolder
-from updn.training.settings import Settings, checked_options, make_settings
+from updn.training.settings import Settings, checked_options, make_settings, merge_options
 
 logger = logging.getLogger(__name__)
 

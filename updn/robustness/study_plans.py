@@ -7,7 +7,7 @@ from typing import Any
 from updn.configuration.variants import VARIANTS, get_variant
 from updn.errors import UpdnError, unknown
 from updn.text import slug
-from updn.training.settings import OBJECTIVES, checked_options, read_yaml
+from updn.training.settings import OBJECTIVES, checked_options, merge_options, read_yaml
 
 # A table to show: its title, its models (None for all) and its kind of columns.
 TablePlan = tuple[str, list[str] | None, str]
@@ -48,14 +48,6 @@ class Plan:
     entries: list[Entry]
     data: dict[str, str] = field(default_factory=dict)
     tables: list[TablePlan] = field(default_factory=lambda: DEFAULT_TABLES)
-
-
-def merge_options(*layers: dict[str, Any]) -> dict[str, Any]:
-    """Later layers take precedence, field by field within `set` and `column`."""
-    merged: dict[str, Any] = {}
-    for layer in layers:
-        merged |= layer | {name: merged.get(name, {}) | layer[name] for name in ("set", "column") if name in layer}
-    return merged
 
 
 def read_plan(study: str | Path | dict[str, Any]) -> Plan:

@@ -35,8 +35,8 @@ def data_source(source: str | Path) -> dict[str, Any]:
     return {"name": public_name(source), "hub": "/" in str(source) and not Path(source).expanduser().exists()}
 
 
-def content_hash(*tables: pa.Table) -> dict[str, str]:
-    return {"hash": "-".join(map(fingerprint, tables))}
+def content_hash(table: pa.Table) -> dict[str, str]:
+    return {"hash": fingerprint(table)}
 
 
 def seen_in_training(table: pa.Table, train: pa.Table) -> int:

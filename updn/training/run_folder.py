@@ -39,6 +39,11 @@ class RunFolder:
             raise UpdnError(f"{self.path} is not a finished run: it has no results.json.")
         return read_json(self.results, RUN_VERSION)
 
+    @property
+    def scoring_precision(self) -> str:
+        """fp32 for a run that was trained so, which then gets its own scores back; else the fastest."""
+        return "fp32" if self.finished and self.record()["environment"]["precision"] == "fp32" else "auto"
+
     def require_free(self, overwrite: bool) -> None:
         """Refuse a folder that holds anything but an unfinished run or, if asked, a finished one."""
         ours = self.settings.is_file() or self._lock.exists()

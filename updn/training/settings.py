@@ -76,8 +76,15 @@ def make_settings(config: str | Path | None = None, **options: Any) -> Settings:
     """Settings from a YAML file, if there is one, and from `options`, which take precedence."""
     from_file = checked_options(read_yaml(config), f"{config}: ") if config else {}
     given = checked_options({name: value for name, value in options.items() if value is not None})
-    merged = {name: from_file.get(name, {}) | given.get(name, {}) for name in ("set", "column")}
-    return Settings(**from_file | given | merged)
+    return Settings(**merge_options(from_file, given))
+
+
+def merge_options(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Later layers take precedence, field by field within `set` and `column`."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        merged |= layer | {name: merged.get(name, {}) | layer[name] for name in ("set", "column") if name in layer}
+    return merged
 
 
 def checked_options(options: Mapping[str, Any], where: str = "") -> dict[str, Any]:

@@ -15,7 +15,7 @@ import synthetic
 import torch
 
 from updn import FeatureStore
-from updn.data.questions import load_tables
+from updn.data.questions.loading import load_tables
 from updn.metrics.accuracy import score_table
 
 TRAIN_QUESTIONS, VALIDATION_QUESTIONS, IMAGES = 443_757, 214_354, 123_287

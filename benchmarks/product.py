@@ -11,18 +11,18 @@ from synthetic import ANSWERS, WIDTH, vocabulary
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
+from updn.checkpoints.building import reads_words
 from updn.configuration import get_variant
 from updn.data import FeatureStore
-from updn.data.questions import load_tables
-from updn.data.vocabulary import SoftTargets
+from updn.data.questions.loading import load_tables
+from updn.data.questions.vocabulary import SoftTargets
+from updn.inference.batches import Examples, RegionSource, prefetched
+from updn.inference.ranking import predict
 from updn.metrics.accuracy import score_table
 from updn.metrics.references import References
 from updn.modeling import UpdnProcessor
-from updn.modeling.building import reads_words
 from updn.modeling.tokenizer import word_tokenizer
-from updn.training.batches import Examples, RegionSource, prefetched
 from updn.training.learner import Learner
-from updn.training.prediction import predict
 from updn.training.recipes import Recipe
 from updn.training.sampling import epoch_order
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from updn.data.store import Regions
-from updn.data.store_writer import writing_store
+from updn.data.features.store import Regions
+from updn.data.features.store_writer import writing_store
 
 REGIONS, WIDTH, ANSWERS, WORDS, QUESTIONS_PER_IMAGE = 36, 2048, 3000, 14_000, 5
 

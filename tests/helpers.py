@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 
 from updn.configuration import get_variant
-from updn.data.store import Regions
-from updn.data.store_writer import checked, writing_store
+from updn.data.features.store import Regions
+from updn.data.features.store_writer import checked, writing_store
 from updn.modeling import create_model
 
 COLORS = {"red": (220, 30, 30), "green": (30, 160, 60), "blue": (30, 60, 220)}

@@ -1,5 +1,6 @@
-"""Training as users call it: a run, with its card."""
+"""Training as users call it: runs and studies, each run with its card."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,3 +17,22 @@ def train(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
         options: The fields of `updn.training.Settings`, which are `updn train`'s options.
     """
     return run_training(make_settings(config, **options), render_card)
+
+
+def run_study(
+    study: str | Path | dict[str, Any],
+    output: str | Path,
+    data: Any = None,
+    seeds: Sequence[int] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Run a study and return its results. Finished runs are kept, and one that fails does not stop the rest.
+
+    Args:
+        study: A built-in study's name, a YAML file, or its content.
+        data: Data sets, as a mapping from names or a list of `[NAME=]DATA`.
+        options: Options of `updn train`, which take precedence over the study's.
+    """
+    from updn.robustness.studies.running import conduct_study
+
+    return conduct_study(render_card, study, output, data, seeds, **options)

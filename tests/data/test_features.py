@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from updn import FeatureStore, UpdnError, build_features, load_questions
-from updn.data import feature_files
+from updn.data.features import feature_files
 
 WIDTH, HEIGHT = 200, 100
 

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from updn import UpdnError, load_questions
-from updn.data import questions
-from updn.data.files import image_key
-from updn.data.questions import load_tables
+from updn.data.images import image_key
+from updn.data.questions import loading as questions
+from updn.data.questions.loading import load_tables
 from updn.metrics.accuracy import score_table
 
 ROWS = [

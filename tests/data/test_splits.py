@@ -8,7 +8,7 @@ import pytest
 from helpers import write_jsonl
 
 from updn import load_questions, split_changing_priors
-from updn.data.holdout import holdout_images
+from updn.data.questions.holdout import holdout_images
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from helpers import ANSWERS, tiny_fields, tiny_model
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForVisualQuestionAnswering, AutoProcessor
 
+from updn.checkpoints.building import retarget
 from updn.configuration import VARIANTS
-from updn.modeling.building import retarget
 
 pytestmark = pytest.mark.parametrize("variant", VARIANTS)
 

@@ -7,7 +7,7 @@ from torch import nn
 from torch_geometric.nn import GATConv
 
 from updn.configuration import VARIANTS
-from updn.modeling.gru import run_padded
+from updn.modeling.encoders.gru import run_padded
 from updn.modeling.layers import Dropout, NormedLinear
 from updn.modeling.packing import Packing
 from updn.modeling.prefix_gru import run_on_prefixes

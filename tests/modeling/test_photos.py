@@ -11,9 +11,9 @@ from helpers import photo
 from PIL import Image, ImageDraw
 
 from updn import FeatureStore, UpdnError, load_model
-from updn.modeling import photos
-from updn.modeling.extractor import RegionExtractor, extractor_origin
-from updn.modeling.photos import open_photo
+from updn.modeling.vision import photos
+from updn.modeling.vision.extractor import RegionExtractor, extractor_origin
+from updn.modeling.vision.photos import open_photo
 
 
 def saved(image, kind, **options):

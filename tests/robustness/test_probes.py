@@ -9,10 +9,10 @@ from helpers import python, write_jsonl
 
 import updn
 from updn import UpdnError
+from updn.metrics.intervals import accuracy_intervals
 from updn.robustness import consensus, relative_gain
-from updn.robustness.intervals import accuracy_intervals
-from updn.robustness.keywords import keywords
-from updn.robustness.probes import question_type_figures
+from updn.robustness.probes.keywords import keywords
+from updn.robustness.probes.prober import question_type_figures
 
 
 def test_the_papers_own_examples():

@@ -11,8 +11,8 @@ from helpers import TINY, two_ranks
 
 import updn
 from updn import UpdnError
-from updn.robustness.comparison import compare
-from updn.robustness.study_plans import BUILT_IN, read_plan
+from updn.robustness.studies.comparison import compare
+from updn.robustness.studies.plans import BUILT_IN, read_plan
 
 QUICK = {"epochs": 2, "batch_size": 16, "learning_rate": 0.01, "word_vectors": "none", "set": TINY}
 ODD_NAME = "=a|b_<i>"

@@ -9,11 +9,12 @@ from accelerate import Accelerator
 from helpers import ANSWERS, tiny_model
 
 from updn import FeatureStore, VqaCollator
-from updn.data.questions import load_tables
-from updn.data.vocabulary import SoftTargets
+from updn.data.questions.loading import load_tables
+from updn.data.questions.vocabulary import SoftTargets
+from updn.inference import ranking as prediction
+from updn.inference.batches import Examples, RegionSource
 from updn.metrics.references import References
-from updn.training import Recipe, prediction
-from updn.training.batches import Examples, RegionSource
+from updn.training import Recipe
 from updn.training.learner import Learner
 from updn.training.sampling import epoch_order
 

@@ -13,7 +13,7 @@ REPHRASINGS_PAPER = "rephrasings"
 @dataclass(frozen=True)
 class Variant:
     name: str
-    encoder: str  # "gru" stands for `UpdnGruForVisualQuestionAnswering` in `updn.modeling.gru`.
+    encoder: str  # "gru" stands for `UpdnGruForVisualQuestionAnswering` in `updn.modeling.encoders.gru`.
     description: str
     fields: dict[str, Any] = field(default_factory=dict)  # Config fields that differ from the defaults.
     tables: tuple[int, ...] = ()  # The question-encoder paper's tables that have this model...
@@ -24,7 +24,7 @@ class Variant:
 
     @property
     def model_class(self) -> Any:
-        module = import_module(f"updn.modeling.{self.encoder}")
+        module = import_module(f"updn.modeling.encoders.{self.encoder}")
         return getattr(module, f"Updn{self.encoder.title()}ForVisualQuestionAnswering")
 
     @property

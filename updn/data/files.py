@@ -1,9 +1,7 @@
 """Find and open users' files, plain, gzipped or inside a zip."""
 
 import gzip
-import json
 import os
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -18,23 +16,8 @@ import xxhash
 from updn.errors import UpdnError, brief
 
 # Formats that Pillow can't read are listed too, so that they are reported and not passed over.
-PHOTO_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .avif .jp2 .ppm .pgm .heic .heif .dcm".split()  # noqa: SIM905
-)
 
 MAX_FILE_BYTES = 2_000_000_000  # For files that are read whole. Features are streamed.
-
-_NUMBERED = re.compile(r"(?:coco_[a-z-]+\d{4}_)?0*(\d+)", re.IGNORECASE | re.ASCII)
-
-
-def image_key(name: str | int) -> str:
-    """What identifies an image: its file's stem, or its number if that is a COCO name or all digits."""
-    stem = str(name).strip().replace("\\", "/").rpartition("/")[2]
-    base, dot, suffix = stem.rpartition(".")
-    if dot + suffix.lower() in PHOTO_SUFFIXES:
-        stem = base
-    numbered = _NUMBERED.fullmatch(stem)
-    return numbered[1] if numbered else stem
 
 
 @dataclass(frozen=True)
@@ -137,45 +120,3 @@ def _expand(path: Path, relative: str) -> list[SourceFile]:
         for name in sorted(archive.namelist())
         if not name.endswith("/") and all(map(_visible, PurePosixPath(name).parts))
     ]
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file that appears whole or not at all."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with temporary.open("wb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
-    with replacing(path) as stream:
-        stream.write(json.dumps(value, indent=indent, ensure_ascii=False).encode() + b"\n")
-
-
-def read_json(path: Path, newest_version: int | None = None) -> Any:
-    """Read a JSON file that updn wrote, refusing a format newer than `newest_version`."""
-    try:
-        value = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UpdnError(f"{path}: missing or damaged ({brief(error)}).") from error
-    if newest_version is not None:
-        version = value.get("format_version") if isinstance(value, dict) else None
-        if not isinstance(version, int):
-            raise UpdnError(f"{path}: not a file that updn wrote.")
-        if version > newest_version:
-            raise UpdnError(f"{path} has format version {version}, from a newer updn. Upgrade updn to open it.")
-    return value
-
-
-def cache_folder() -> Path:
-    """Where downloads and derived files are kept: `UPDN_CACHE`, or `updn` in the Hugging Face cache."""
-    from huggingface_hub.constants import HF_HOME
-
-    return Path(os.environ.get("UPDN_CACHE") or Path(HF_HOME) / "updn").expanduser()

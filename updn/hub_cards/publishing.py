@@ -6,13 +6,13 @@ from typing import Any
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 
 from updn.configuration.origin import EXTRACTOR_FOLDER
-from updn.data.files import read_json
 from updn.errors import UpdnError
 from updn.modeling.export import with_imports
-from updn.modeling.extractor import EXTRACTOR_FILES
 from updn.modeling.hub import card_for, upload
+from updn.modeling.vision.extractor import EXTRACTOR_FILES
+from updn.outputs import read_json
+from updn.runs.folder import RunFolder
 from updn.text import slug
-from updn.training.run_folder import RunFolder
 
 _MODEL_FILES = ("config.json", "model.safetensors", "processor_config.json", "tokenizer.json", "tokenizer_config.json")
 

@@ -1,15 +1,17 @@
-"""The models. Importing this package registers them with the Auto classes and as the `updn-vqa` pipeline."""
+"""What a saved model carries. Importing this package registers the models with the Auto classes and as a pipeline."""
+
+from importlib import import_module
+from typing import Any
 
 from transformers import AutoConfig, AutoModelForVisualQuestionAnswering, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from updn.configuration.variants import VARIANTS
 from updn.modeling.base import UpdnModel, VqaModel, VqaOutput
-from updn.modeling.building import create_model, load_model
 from updn.modeling.pipeline import LOCAL_TASK, UpdnPipeline
 from updn.modeling.processor import UpdnProcessor
 
-__all__ = ["UpdnModel", "UpdnPipeline", "UpdnProcessor", "VqaModel", "VqaOutput", "create_model", "load_model"]
+__all__ = ["UpdnModel", "UpdnPipeline", "UpdnProcessor", "VqaModel", "VqaOutput"]
 
 for _model in {variant.model_class for variant in VARIANTS.values()}:
     AutoConfig.register(_model.config_class.model_type, _model.config_class)
@@ -17,3 +19,10 @@ for _model in {variant.model_class for variant in VARIANTS.values()}:
     AutoProcessor.register(_model.config_class, UpdnProcessor)
 
 PIPELINE_REGISTRY.register_pipeline(LOCAL_TASK, UpdnPipeline, pt_model=AutoModelForVisualQuestionAnswering)
+
+
+def __getattr__(name: str) -> Any:
+    """`create_model` and `load_model`, which live a layer above."""
+    if module := {"create_model": "building", "load_model": "loading"}.get(name):
+        return getattr(import_module(f"updn.checkpoints.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

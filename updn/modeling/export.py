@@ -11,7 +11,7 @@ _IMPORT = re.compile(r"^([ ]*from )((?:updn)?\.[\w.]+)( import )", re.MULTILINE)
 
 
 def _flat(module: str) -> str:
-    """ "modeling_gat" for updn.modeling.gat, and for the saved copy of it."""
+    """ "modeling_gat" for updn.modeling.encoders.gat, and for the saved copy of it."""
     return module.removeprefix("updn.").replace(".", "_") if module.startswith("updn.") else module.split(".")[-1]
 
 

@@ -18,9 +18,9 @@ from transformers.utils import cached_file
 from updn.configuration.origin import EXTRACTOR_FOLDER, describe_origin, is_extracted
 from updn.errors import UpdnError
 from updn.modeling.export import export_code, shipped_name
-from updn.modeling.extractor import EXTRACTOR_FILES, RegionExtractor
 from updn.modeling.hub import push_saved
-from updn.modeling.photos import Photo
+from updn.modeling.vision.extractor import EXTRACTOR_FILES, RegionExtractor
+from updn.modeling.vision.photos import Photo
 
 MAX_QUESTION_CHARACTERS = 10_000
 _HUB_OPTIONS = ("cache_dir", "local_files_only", "token", "revision")

@@ -6,19 +6,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from updn.data.files import read_json, write_json
-from updn.data.predictions import align_predictions, read_predictions
-from updn.data.questions import Tables
+from updn.checkpoints.loading import load_model
+from updn.data.features.opening import open_features
+from updn.data.questions.loading import Tables
+from updn.data.questions.predictions import align_predictions, read_predictions
+from updn.data.questions.splits import read_splits
+from updn.devices import resolve_precision
 from updn.errors import UpdnError
-from updn.modeling.building import load_model
+from updn.outputs import read_json, write_json
 from updn.processes import on_main, processes
-from updn.robustness.probes import Prober
-from updn.robustness.rephrasings import families, joined
-from updn.training.compute import resolve_precision
-from updn.training.inputs import open_features, read_splits
-from updn.training.record import content_hash
-from updn.training.run_folder import RUN_VERSION, RunFolder
-from updn.training.settings import Settings
+from updn.robustness.probes.prober import Prober
+from updn.robustness.probes.rephrasings import families, joined
+from updn.runs.folder import RUN_VERSION, RunFolder
+from updn.training.describing import content_hash
 
 
 class FinishedRun:
@@ -36,7 +36,7 @@ class FinishedRun:
     def splits(self) -> Tables:
         """The scored splits. Data that has changed since the run is refused."""
         given = {name: self.options[name] for name in ("data", "eval_data", "column")}
-        splits = read_splits(Settings(variant=self.record["variant"], output=str(self.folder.path), **given))
+        splits = read_splits(given["data"], given["eval_data"], given["column"])
         splits.hold_out(self.record["recipe"]["holdout"], given["data"])
         recorded = {name: entry["data"]["hash"] for name, entry in self.record["splits"].items()}
         found = {name: content_hash(table)["hash"] for name, table in splits.scored.items()}

@@ -8,11 +8,11 @@ import pyarrow as pa
 from torch import Tensor
 
 from updn.configuration.origin import require_origin
-from updn.data.store import FeatureStore
-from updn.data.vocabulary import SoftTargets
+from updn.data.features.store import FeatureStore
+from updn.data.questions.vocabulary import SoftTargets
 from updn.errors import UpdnError
+from updn.inference.batches import dense_labels
 from updn.metrics.references import References
-from updn.training.batches import dense_labels
 
 
 class VqaCollator:

@@ -8,15 +8,15 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from updn.data.questions import group_keys
-from updn.data.vocabulary import SoftTargets
+from updn.data.questions.loading import group_keys
+from updn.data.questions.vocabulary import SoftTargets
+from updn.devices import autocast, reuse_freed_memory
 from updn.errors import UpdnError
+from updn.inference.batches import Examples, dense_labels, to_device
+from updn.inference.ranking import embed_wordings, inference
 from updn.metrics.accuracy import categories
 from updn.training.answer_tie import AnswerTie
-from updn.training.batches import Examples, dense_labels, to_device
-from updn.training.compute import autocast, reuse_freed_memory
 from updn.training.objectives import OBJECTIVE_CLASSES, Objective, consistency_loss
-from updn.training.prediction import embed_wordings, inference
 from updn.training.recipes import Recipe
 
 

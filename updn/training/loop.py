@@ -14,10 +14,10 @@ import torch
 from tqdm.auto import tqdm
 
 from updn.errors import UpdnError
+from updn.inference.batches import prefetched
 from updn.processes import on_main
-from updn.training.batches import prefetched
+from updn.runs.folder import RunFolder
 from updn.training.learner import Learner
-from updn.training.run_folder import RunFolder
 from updn.training.sampling import epoch_order
 
 logger = logging.getLogger(__name__)

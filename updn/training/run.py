@@ -15,25 +15,26 @@ from accelerate.tracking import get_available_trackers
 from accelerate.utils import set_seed
 from safetensors import SafetensorError
 
+from updn.checkpoints.loading import load_model
 from updn.configuration.variants import Variant, get_variant
-from updn.data.files import replacing, write_json
-from updn.data.predictions import write_predictions
-from updn.data.vocabulary import SoftTargets, answer_vocabulary
+from updn.data.features.opening import open_features
+from updn.data.questions.predictions import write_predictions
+from updn.data.questions.splits import HOLDOUT, Splits, read_splits
+from updn.data.questions.vocabulary import SoftTargets, answer_vocabulary
+from updn.devices import resolve_precision
 from updn.errors import UpdnError
+from updn.inference.batches import Examples, RegionSource
+from updn.inference.ranking import predict
 from updn.metrics.accuracy import score_table
 from updn.metrics.priors import answer_priors
 from updn.metrics.references import References
-from updn.modeling.building import load_model
+from updn.outputs import replacing, write_json
 from updn.processes import on_main
-from updn.training import record as records
-from updn.training.batches import Examples, RegionSource
-from updn.training.compute import resolve_precision
-from updn.training.inputs import HOLDOUT, Splits, open_features, read_splits
+from updn.runs.folder import RUN_VERSION, RunFolder
+from updn.training import describing as records
 from updn.training.learner import Learner
 from updn.training.loop import fit
-from updn.training.prediction import predict
 from updn.training.recipes import resolve_recipe
-from updn.training.run_folder import RUN_VERSION, RunFolder
 from updn.training.settings import Settings
 from updn.training.starting_point import Words, answer_vectors, starting_model
 
@@ -218,7 +219,7 @@ def _variant(settings: Settings, saved: tuple[Any, Any] | None) -> Variant:
 
 
 def _prepare(settings: Settings, variant: Variant) -> tuple[Splits, Any, list[str], Words]:
-    splits = read_splits(settings)
+    splits = read_splits(str(settings.data), settings.eval_data, settings.column)
     recipe = resolve_recipe(settings, variant, len(splits.train))
     splits.hold_out(recipe.holdout, str(settings.data))
     answers = answer_vocabulary(References.of(splits.train), recipe.max_answers, recipe.min_answer_count)

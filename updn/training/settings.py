@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from updn.choices import PRECISIONS
 from updn.errors import UpdnError, unknown
 
 OBJECTIVES = ("bce", "rubi", "bias-product", "learned-mixin", "lmh", "robust")
 RECIPES = ("default", "encoders-paper", "butd", "lxmert")
-PRECISIONS = ("auto", "bf16", "fp32")
 
 
 def _option(help: str, metavar: str | None = None, default: Any = None, **extra: Any) -> Any:

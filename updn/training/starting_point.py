@@ -7,13 +7,13 @@ import numpy as np
 import torch
 import xxhash
 
+from updn.checkpoints.building import create_model, reads_words, retarget
 from updn.configuration.variants import Variant
-from updn.data.store import FeatureStore
-from updn.data.vocabulary import SoftTargets, word_vocabulary
-from updn.data.word_vectors import GLOVE, find_vectors, read_vectors
+from updn.data.features.store import FeatureStore
+from updn.data.questions.vocabulary import SoftTargets, word_vocabulary
+from updn.data.questions.word_vectors import GLOVE, find_vectors, read_vectors
 from updn.errors import UpdnError
 from updn.metrics.normalization import normalize_answer
-from updn.modeling.building import create_model, reads_words, retarget
 from updn.modeling.tokenizer import split_words
 from updn.training.objectives import OBJECTIVE_CLASSES
 from updn.training.recipes import Recipe

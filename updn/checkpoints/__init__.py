@@ -1,0 +1,1 @@
+"""Creating models, converting others' checkpoints, and loading saved models."""

@@ -1,0 +1,31 @@
+"""The subcommands that need questions, and no model."""
+
+from typing import Any
+
+import updn
+from updn.cli import display
+from updn.cli.options import DATA, Add, Outcome, json_outcome
+
+
+def split(as_json: bool, **options: Any) -> Outcome:
+    """split a data set so that its answer priors change"""
+    report = updn.split_changing_priors(**options)
+    return json_outcome(report) if as_json else (display.split_report(report), 0)
+
+
+def score(as_json: bool, **options: Any) -> Outcome:
+    """score any model's predictions"""
+    entry = updn.score(**options)
+    return json_outcome(entry) if as_json else (display.entry(entry), 0)
+
+
+def declare(add: Add) -> None:
+    sub = add(split, "column", "json", "overwrite")
+    sub.add_argument("data", metavar="DATA", help=DATA)
+    sub.add_argument("--output", metavar="DIR", required=True)
+    sub.add_argument("--test-share", type=float, default=1 / 3, metavar="SHARE", help="default: a third")
+    sub.add_argument("--seed", type=int, default=0, metavar="N")
+
+    sub = add(score, "data", "split", "column", "json")
+    sub.add_argument("predictions", metavar="PREDICTIONS", help='[{"question_id": ..., "answer": ...}]')
+    sub.add_argument("--originals", metavar="FILE", help="predictions for ori, to compare with those for rep")

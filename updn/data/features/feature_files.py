@@ -1,0 +1,149 @@
+"""Read other projects' region features, one image at a time."""
+
+import io
+import pickle
+import re
+from base64 import b64decode
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from updn.data.features.store import Regions
+from updn.data.files import SourceFile
+from updn.data.images import image_key
+from updn.errors import UpdnError, brief
+
+FEATURE_SUFFIXES = (".tsv", ".hdf5", ".h5", ".npz", ".pth", ".pt")
+MAX_ROW_BYTES = 100_000_000
+
+
+@dataclass(frozen=True)
+class Item:
+    """One image of a source. It is decoded only if an earlier attempt has not stored it already."""
+
+    where: str
+    key: str
+    content: Any  # Bytes, or an array.
+    decode: Callable[[], Regions] | None = None  # None for a photo.
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.key}:{xxhash.xxh3_64_hexdigest(self.content)}"
+
+
+def feature_items(file: SourceFile, siblings: Sequence[SourceFile]) -> Iterator[Item]:
+    """The images in one feature file. `siblings` are searched for an HDF5 file's index."""
+    if file.suffix == ".tsv":
+        yield from _tsv_items(file)
+    elif file.suffix in (".hdf5", ".h5"):
+        yield from _hdf5_items(file, siblings)
+    else:
+        content = file.read()
+        decode = _decode_npz if file.suffix == ".npz" else _decode_pth
+        yield Item(file.label, image_key(file.path.stem), content, partial(decode, content))
+
+
+def _tsv_items(file: SourceFile) -> Iterator[Item]:
+    rows = 0
+    with file.open() as stream:
+        buffered = io.BufferedReader(stream, 1 << 20)
+        for number, line in enumerate(iter(partial(buffered.readline, MAX_ROW_BYTES), b""), 1):
+            if len(line) == MAX_ROW_BYTES:
+                raise UpdnError(f"{file.label}, row {number}: over the limit of {MAX_ROW_BYTES:,} bytes a row.")
+            name = line[:1000].partition(b"\t")[0].decode("utf-8-sig", "replace").strip(' "')
+            if not line.isspace() and not (number == 1 and name.lower() in ("image_id", "img_id")):
+                rows += 1
+                yield Item(f"{file.label}, row {number}", image_key(name), line, partial(_decode_tsv, line))
+    if not rows:
+        raise UpdnError(f"{file.label}: the file is empty.")
+
+
+def _decode_tsv(line: bytes) -> Regions:
+    cells = [cell.strip(b' "') for cell in line.rstrip().split(b"\t")]
+    if len(cells) == 6:
+        _, width, height, count, boxes, features = cells
+    elif len(cells) == 10:
+        _, height, width, *_, count, boxes, features = cells
+    elif line.lstrip().startswith(b"<"):
+        raise ValueError("this is a web page; download the file again")
+    else:
+        raise ValueError(f"{len(cells)} columns, where bottom-up files have 6 and LXMERT's 10")
+
+    def array(cell: bytes) -> np.ndarray:
+        return np.frombuffer(b64decode(cell, validate=True), "<f4").reshape(int(count), -1)
+
+    return Regions(array(features), _scaled(array(boxes), width, height))
+
+
+def _scaled(boxes: np.ndarray, width: Any, height: Any) -> np.ndarray:
+    size = np.array([float(width), float(height)] * 2, dtype=np.float32)
+    if not (size > 0).all():
+        raise ValueError(f"an image size of {size[0]:g}×{size[1]:g}")
+    return boxes / size
+
+
+def _decode_npz(content: bytes) -> Regions:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        boxes = _scaled(arrays["bbox"], arrays["image_w"].item(), arrays["image_h"].item())
+        return Regions(arrays["x"].T, boxes)
+
+
+def _decode_pth(content: bytes) -> Regions:
+    import torch
+
+    rebuild = np.empty(0).__reduce__()[0]
+    arrays: list[Any] = [np.ndarray, np.dtype, rebuild, (rebuild, "numpy.core.multiarray._reconstruct")]
+    arrays += [type(np.dtype(kind)) for kind in ("f2", "f4", "f8", "i4", "i8")]
+    try:
+        with torch.serialization.safe_globals(arrays):
+            saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise ValueError("it is damaged, or holds objects that could run code, which are never loaded") from None
+
+    def array(value: Any) -> np.ndarray:
+        return torch.as_tensor(value).detach().float().numpy()
+
+    features = array(saved["pooled_feat" if "pooled_feat" in saved else "image_feature"])
+    return Regions(features, array(saved["norm_rois"]) if "norm_rois" in saved else None)
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    """Builds numbers, strings and containers, and nothing that has to be imported."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which could run code")
+
+
+def _hdf5_index(file: SourceFile, siblings: Sequence[SourceFile]) -> list[tuple[int, str]]:
+    """(row, image key) pairs, in the order of the rows."""
+    pattern = re.compile(re.escape(str(file.path.with_suffix(""))) + r"_imgid2(idx|img)\.pkl")
+    index = next((sibling for sibling in siblings if pattern.fullmatch(str(sibling.path))), None)
+    if index is None:
+        raise UpdnError(f"{file.label}: its index, {file.path.stem}_imgid2idx.pkl, must lie beside it.")
+    content = index.read()
+    try:
+        rows = _PlainUnpickler(io.BytesIO(content), encoding="utf-8").load()
+        return sorted((int(row), image_key(name)) for name, row in rows.items())
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise UpdnError(f"{index.label}: not a table of image ids to rows ({brief(error)}).") from error
+
+
+def _hdf5_items(file: SourceFile, siblings: Sequence[SourceFile]) -> Iterator[Item]:
+    import h5py
+
+    index = _hdf5_index(file, siblings)
+    with file.open() as stream, h5py.File(stream) as arrays:
+        for name in "image_features", "spatial_features":
+            if name not in arrays or arrays[name].ndim != 3:
+                raise UpdnError(f"{file.label}: it has no {name!r} array of (images, regions, numbers).")
+        # Boxes are read first: inside a zip, every step back starts decompression over.
+        features, boxes = arrays["image_features"], arrays["spatial_features"][...][..., :4]
+        if {row for row, _ in index} != set(range(len(features))) or len(boxes) != len(features):
+            raise UpdnError(f"{file.label}: its index does not name each of its {len(features)} rows.")
+        for row, key in index:
+            values = features[row]
+            yield Item(f"{file.label}, row {row + 1}", key, values, partial(Regions, values, boxes[row]))

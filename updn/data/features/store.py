@@ -1,0 +1,78 @@
+"""Read a feature store: memory-mapped NumPy files, described in docs/features.md."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from updn.configuration.origin import Origin
+from updn.data.images import image_key
+from updn.errors import UpdnError, brief
+from updn.outputs import read_json
+
+STORE_VERSION = 1
+MANIFEST = "store.json"
+
+
+class Regions(NamedTuple):
+    """One image's features (regions, width) and boxes (regions, 4), from 0 to 1."""
+
+    features: np.ndarray
+    boxes: np.ndarray | None
+
+
+def partial_folder(store: Path) -> Path:
+    """Where a store is built. It takes its own name only when it is whole."""
+    return store.with_name(store.name + ".partial")
+
+
+class FeatureStore:
+    """The regions of many images. `store[image_id]` gives one image's."""
+
+    def __init__(self, path: str | Path):
+        self.path = Path(path).expanduser()
+        if not (self.path / MANIFEST).is_file():
+            if partial_folder(self.path.resolve()).exists():
+                raise UpdnError(f"{path} is unfinished. Run the same `updn features` command again to go on.")
+            raise UpdnError(f"{path} is not a feature store. Make one with `updn features`.")
+        manifest = read_json(self.path / MANIFEST, STORE_VERSION)
+        self.origin: Origin = manifest["origin"]
+        self.has_boxes: bool = manifest["has_boxes"]
+        self.digest: str = manifest["digest"]
+        images = read_json(self.path / "images.json")
+        self.ids: list[str] = images["ids"]
+        self.counts = np.array(images["regions"], dtype=np.int64)
+        self.starts = np.cumsum(self.counts) - self.counts
+        self._rows = {key: row for row, key in enumerate(self.ids)}
+        self.features = self._map("features.npy", self.origin["width"])
+        self.boxes = self._map("boxes.npy", 4)
+
+    def _map(self, name: str, width: int) -> np.ndarray:
+        try:
+            array = np.load(self.path / name, mmap_mode="r")
+            if array.shape != (self.counts.sum(), width):
+                raise ValueError(f"its shape {array.shape} is not the one in images.json")
+        except (OSError, ValueError, EOFError) as error:
+            raise UpdnError(f"{self.path / name} is damaged ({brief(error)}). Build the store again.") from error
+        return np.asarray(array)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self.path,)  # A worker process maps the files again; it gets no copy.
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __contains__(self, image_id: str | int) -> bool:
+        return image_key(image_id) in self._rows
+
+    def __getitem__(self, image_id: str | int) -> Regions:
+        if image_id not in self:
+            raise UpdnError(f"{self.path} has no features for image {image_id!r}.")
+        row = self._rows[image_key(image_id)]
+        span = slice(self.starts[row], self.starts[row] + self.counts[row])
+        return Regions(self.features[span].copy(), self.boxes[span].copy())
+
+    def rows(self, keys: Sequence[str]) -> np.ndarray:
+        """Each image key's position in the store, or -1."""
+        return np.array([self._rows.get(key, -1) for key in keys], dtype=np.int64)

@@ -1,0 +1,1 @@
+"""Question files of every layout, their splits and their vocabularies."""

@@ -1,0 +1,76 @@
+"""The split that a run trains on, its holdout, and the splits that it scores."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from updn.data.questions.holdout import holdout_images
+from updn.data.questions.loading import Tables, load_tables
+from updn.data.questions.rows import has_answers
+from updn.errors import UpdnError
+
+logger = logging.getLogger(__name__)
+
+HOLDOUT = "holdout"
+
+
+@dataclass
+class Splits:
+    train: pa.Table
+    scored: Tables  # Scored once, at the end.
+    sources: dict[str, str]  # The data set that each scored split is from.
+    held_images: list[str]
+
+    def hold_out(self, share: float, data: str) -> None:
+        self.held_images = holdout_images(self.train, share)
+        if self.held_images:
+            held = is_held(self.train, self.held_images)
+            self.scored = {HOLDOUT: self.train.filter(held)} | self.scored
+            self.sources[HOLDOUT] = data
+            self.train = self.train.filter(pc.invert(held))
+
+
+def is_held(table: pa.Table, images: Sequence[str]) -> Any:
+    return pc.is_in(table["image_id"], pa.array(images, pa.string()))
+
+
+def training_split(tables: Tables) -> str | None:
+    return "train" if "train" in tables else next(iter(tables)) if len(tables) == 1 else None
+
+
+def read_splits(data: str, eval_data: Sequence[str] = (), columns: Mapping[str, str] | None = None) -> Splits:
+    tables = load_tables(data, columns)
+    name = training_split(tables)
+    if name is None:
+        raise UpdnError(f"{data} has no train split, only {', '.join(tables)}.")
+    if not has_answers(tables[name]):
+        raise UpdnError(
+            f"{tables[name]['where'][0]}: no answer to train on. If the answers are in a column with an unusual "
+            "name, pass --column answers=NAME; if they are in an annotations file, put it beside the questions."
+        )
+    splits = Splits(tables.pop(name), {}, {}, [])
+    openings = splits.train["question_type"].unique().to_pylist()
+    extra = [(source, load_tables(source, columns, openings)) for source in eval_data]
+    for source, found in [(data, tables), *extra]:
+        for split, table in found.items():
+            if not has_answers(table):
+                logger.info("Passing over the %s split of %s: it has no answers.", split, source)
+            elif split != "train" or len(found) == 1:
+                # A split whose name is taken, or would mislead, gets its data set's name.
+                own = re.sub(r"[^\w-]+", "-", public_name(source).partition(".")[0])
+                names = [split] * (split != "train") + [f"{own}-{split}", f"{own}-{split}-{len(splits.scored)}"]
+                unique = next(name for name in names if name not in splits.scored)
+                splits.scored[unique], splits.sources[unique] = table, source
+    return splits
+
+
+def public_name(source: str | Path) -> str:
+    """A Hub name as it is, and of a local path only the last part."""
+    path = Path(source).expanduser()
+    return path.resolve().name if path.exists() else str(source)

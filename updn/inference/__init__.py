@@ -1,0 +1,1 @@
+"""Answering questions: with our models, with others' and from prediction files."""

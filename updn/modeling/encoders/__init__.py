@@ -1,0 +1,1 @@
+"""The question encoders, one file each."""

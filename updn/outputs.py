@@ -1,0 +1,103 @@
+"""The one way that updn writes: never over an input or a stranger's file, and only once the new output is whole."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from updn.errors import UpdnError, brief
+
+
+def check_output(
+    path: str | Path,
+    *,
+    overwrite: bool = False,
+    inputs: Iterable[object] = (),
+    ours: Callable[[Path], bool] | None = None,
+    option: str = "--output",
+) -> Path:
+    """The file `path`, if it may be written. Call this before the work, and `replacing` after it.
+
+    Args:
+        inputs: The files and folders that the command reads. No file of theirs is ever replaced.
+        ours: Whether an existing file is one that updn wrote for this same purpose, which needs no `overwrite`.
+    """
+    path = Path(path).expanduser()
+    if not path.exists():
+        return path
+    if path.is_dir():
+        raise UpdnError(f"{path} is a folder. Name a file as {option}.")
+    if ours and ours(path):
+        return path
+    for source in (Path(one).expanduser() for one in inputs if isinstance(one, str | os.PathLike)):
+        if source.exists() and any(map(source.samefile, [path, *path.resolve().parents])):
+            raise UpdnError(f"{option} would overwrite {path}, which is an input. Choose another file.")
+    if not overwrite:
+        raise UpdnError(f"{path} exists. Choose another {option}, or pass --overwrite.")
+    return path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file that appears whole or not at all."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with temporary.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def replace_files(staged: Path, folder: Path, marker: str, outdated: Iterable[Path] = ()) -> None:
+    """Move the whole output in `staged` into `folder`, whose other files stay.
+
+    The `marker` file, which says that the output is whole, is the first to go and the last to arrive. All old files
+    go before any new one arrives, so that an interruption never leaves a mix of the two.
+
+    Args:
+        outdated: Files of the earlier output that the new one may not have.
+    """
+    names = sorted(
+        (path.relative_to(staged) for path in staged.rglob("*") if path.is_file()), key=lambda n: n == Path(marker)
+    )
+    for name in names:
+        with (staged / name).open("r+b") as stream:
+            os.fsync(stream.fileno())
+    for path in [folder / marker, *outdated, *(folder / name for name in names)]:
+        path.unlink(missing_ok=True)
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (staged / name).replace(folder / name)
+
+
+def write_json(path: Path, value: object, indent: int | None = 2) -> None:
+    with replacing(path) as stream:
+        stream.write(json.dumps(value, indent=indent, ensure_ascii=False).encode() + b"\n")
+
+
+def read_json(path: Path, newest_version: int | None = None) -> Any:
+    """Read a JSON file that updn wrote, refusing a format newer than `newest_version`."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UpdnError(f"{path}: missing or damaged ({brief(error)}).") from error
+    if newest_version is not None:
+        version = value.get("format_version") if isinstance(value, dict) else None
+        if not isinstance(version, int):
+            raise UpdnError(f"{path}: not a file that updn wrote.")
+        if version > newest_version:
+            raise UpdnError(f"{path} has format version {version}, from a newer updn. Upgrade updn to open it.")
+    return value
+
+
+def cache_folder() -> Path:
+    """Where downloads and derived files are kept: `UPDN_CACHE`, or `updn` in the Hugging Face cache."""
+    from huggingface_hub.constants import HF_HOME
+
+    return Path(os.environ.get("UPDN_CACHE") or Path(HF_HOME) / "updn").expanduser()

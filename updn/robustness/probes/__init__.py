@@ -1,0 +1,1 @@
+"""Scoring a model or its predictions, and probing what it relies on."""

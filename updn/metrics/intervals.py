@@ -1,38 +1,82 @@
-"""Confidence intervals that resample images, since questions about one image succeed or fail together."""
+"""95% intervals from resampling whole images, since questions about one image succeed or fail together.
+
+The variance that endless resampling would give has a closed form, so nothing is drawn at random.
+"""
 
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from scipy.special import stdtrit
 
 from updn.metrics.accuracy import categories
-
-RESAMPLES = 1000
-_AT_ONCE = 100
+from updn.metrics.results import Difference
 
 
-def accuracy_intervals(table: Any, scores: np.ndarray) -> dict[str, Any]:
-    """95% bootstrap intervals of accuracy in percent, overall and by answer and question type."""
-    image = categories(table["image_id"])[1]
-    images = int(image.max()) + 1
-    groupings = {"accuracy": (["all"], np.zeros(len(scores), np.int64))}
-    groupings |= {f"by_{column}": categories(table[column]) for column in ("answer_type", "question_type")}
-    # (images, groups): each image's summed score, and its number of questions, in each group.
-    sums, counts = (
-        np.hstack(
-            [
-                np.bincount(image * len(names) + codes, values, images * len(names)).reshape(images, -1)
-                for names, codes in groupings.values()
-            ],
-            dtype=np.float32,
-        )
-        for values in (scores, np.ones(len(scores)))
-    )
-    random, means = np.random.default_rng(0), []
-    for _ in range(RESAMPLES // _AT_ONCE):
-        draws = [np.bincount(random.integers(images, size=images), minlength=images) for _ in range(_AT_ONCE)]
-        weights = np.array(draws, dtype=np.float32)
-        with np.errstate(invalid="ignore"):  # A resample may miss a rare type.
-            means.append(weights @ sums / (weights @ counts))
-    bounds = iter((100 * np.nanpercentile(np.vstack(means), [2.5, 97.5], axis=0).T).tolist())
-    intervals = {name: {label: next(bounds) for label in labels} for name, (labels, _) in groupings.items()}
-    return intervals | {"accuracy": intervals["accuracy"]["all"]}
+def paired_interval(images: np.ndarray, a: np.ndarray, b: np.ndarray) -> Difference:
+    """The accuracy of `b` minus that of `a` on the same questions, in points.
+
+    Args:
+        images: Each question's image, as a code from 0 up.
+        a, b: Scores from 0 to 1, (questions,) or (seeds, questions). Several seeds are averaged, and the luck of
+            training then widens the interval.
+    """
+    sides = [np.atleast_2d(np.asarray(side, dtype=np.float64)) for side in (a, b)]
+    gains = sides[1].mean(0) - sides[0].mean(0)
+    difference, clusters = float(gains.mean()), _count(images)
+    if clusters < 2:
+        return {"difference": 100 * difference, "low": -100.0, "high": 100.0}
+    # The second term is one more question that might have gone either way: a few that all agree prove nothing.
+    parts = [(_image_variance(images, gains) + (np.abs(gains).max() / len(gains)) ** 2, clusters - 1)]
+    parts += [(_seed_variance(images, side), len(side) - 1) for side in sides if len(side) > 1]
+    variance, reach = sum(part for part, _ in parts), 0.0
+    if variance:
+        freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)  # Welch and Satterthwaite.
+        reach = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
+    low, high = max(difference - reach, -1.0), min(difference + reach, 1.0)
+    return {"difference": 100 * difference, "low": 100 * low, "high": 100 * high}
+
+
+def accuracy_interval(images: np.ndarray, scores: np.ndarray) -> list[float]:
+    """[low, high] in percent: Wilson's interval, for as many independent questions as these are worth."""
+    mean, clusters = float(scores.mean()), _count(images)
+    if clusters < 2:
+        return [0.0, 100.0]
+    variance = _image_variance(images, scores)
+    worth = mean * (1 - mean) / variance if variance > 1e-18 else clusters
+    pull = float(stdtrit(clusters - 1, 0.975)) ** 2 / worth
+    centre, reach = mean + pull / 2, float(np.sqrt(pull * mean * (1 - mean) + pull**2 / 4))
+    return [
+        100 * max(min((centre - reach) / (1 + pull), mean), 0),
+        100 * min(max((centre + reach) / (1 + pull), mean), 1),
+    ]
+
+
+def accuracy_intervals(table: pa.Table, scores: np.ndarray) -> dict[str, Any]:
+    """Intervals of accuracy in percent, overall and by answer and question type."""
+    images = categories(table["image_id"])[1]
+    intervals: dict[str, Any] = {"accuracy": accuracy_interval(images, scores)}
+    for column in "answer_type", "question_type":
+        names, codes = categories(table[column])
+        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        intervals[f"by_{column}"] = {
+            name: accuracy_interval(images[rows], scores[rows]) for name, rows in zip(names, groups, strict=True)
+        }
+    return intervals
+
+
+def _count(images: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(images)))
+
+
+def _image_variance(images: np.ndarray, values: np.ndarray) -> float:
+    """The variance of the mean of `values`, when images are resampled."""
+    sums, clusters = np.bincount(images, values - values.mean()), _count(images)
+    return float(np.square(sums).sum()) / len(values) ** 2 * clusters / (clusters - 1)
+
+
+def _seed_variance(images: np.ndarray, scores: np.ndarray) -> float:
+    """What resampling seeds adds. Seeds also differ by chance on single images, which is counted already."""
+    seeds, mean = len(scores), scores.mean(0)
+    by_chance = sum(_image_variance(images, one - mean) for one in scores) / (seeds - 1)
+    return max(float(scores.mean(1).var(ddof=1)) - by_chance, 0.0) / seeds

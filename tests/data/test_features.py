@@ -190,7 +190,7 @@ def test_a_damaged_or_newer_store_is_refused(world, tmp_path):
     (store / "features.npy").write_bytes((store / "features.npy").read_bytes()[:-2])
     with pytest.raises(UpdnError, match="damaged"):
         FeatureStore(store)
-    (store / "store.json").write_text('{"format_version": 2}')
+    (store / "store.json").write_text('{"format_version": 99}')
     with pytest.raises(UpdnError, match="newer updn"):
         FeatureStore(store)
 

@@ -17,7 +17,8 @@ from updn.data.features.feature_files import FEATURE_SUFFIXES, Item, feature_ite
 from updn.data.features.store import MANIFEST, FeatureStore, Regions
 from updn.data.features.store_writer import StoreWriter, checked, require_free, writing_store
 from updn.data.files import SourceFile, list_files
-from updn.data.images import PHOTO_SUFFIXES, image_key
+from updn.data.images import PHOTO_SUFFIXES, image_keys
+from updn.data.photos import distinct_paths
 from updn.data.questions.columns import check_columns
 from updn.errors import UpdnError, brief
 from updn.outputs import cache_folder
@@ -97,12 +98,12 @@ class _Photos:
         self.tables: list[SourceFile] = []
 
     def __iter__(self) -> Iterator[Item]:
-        for file in self.files:
+        for file, key in zip(self.files, image_keys(distinct_paths(self.files)), strict=True):
             try:
                 content = file.read()
             except UpdnError:  # It is reported, or skipped, as any other unreadable photo is.
                 content = b""
-            yield Item(file.label, image_key(file.path.name), content)
+            yield Item(file.label, key, content)
         for table in self.tables:
             from updn.data.questions.parquet import embedded_photos
 

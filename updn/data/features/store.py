@@ -1,17 +1,17 @@
 """Read a feature store: memory-mapped NumPy files, described in docs/features.md."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from updn.configuration.origin import Origin
-from updn.data.images import image_key
+from updn.data.images import ImageIndex
 from updn.errors import UpdnError, brief
 from updn.outputs import read_json
 
-STORE_VERSION = 1
+STORE_VERSION = 2
 MANIFEST = "store.json"
 
 
@@ -44,7 +44,7 @@ class FeatureStore:
         self.ids: list[str] = images["ids"]
         self.counts = np.array(images["regions"], dtype=np.int64)
         self.starts = np.cumsum(self.counts) - self.counts
-        self._rows = {key: row for row, key in enumerate(self.ids)}
+        self._index = ImageIndex(self.ids, self.path, self._same)
         self.features = self._map("features.npy", self.origin["width"])
         self.boxes = self._map("boxes.npy", 4)
 
@@ -64,15 +64,20 @@ class FeatureStore:
         return len(self.ids)
 
     def __contains__(self, image_id: str | int) -> bool:
-        return image_key(image_id) in self._rows
+        return self._index.find(image_id) >= 0
 
     def __getitem__(self, image_id: str | int) -> Regions:
-        if image_id not in self:
+        if (row := self._index.find(image_id)) < 0:
             raise UpdnError(f"{self.path} has no features for image {image_id!r}.")
-        row = self._rows[image_key(image_id)]
+        return self.at(row)
+
+    def at(self, row: int) -> Regions:
         span = slice(self.starts[row], self.starts[row] + self.counts[row])
         return Regions(self.features[span].copy(), self.boxes[span].copy())
 
-    def rows(self, keys: Sequence[str]) -> np.ndarray:
-        """Each image key's position in the store, or -1."""
-        return np.array([self._rows.get(key, -1) for key in keys], dtype=np.int64)
+    def _same(self, row: int, other: int) -> bool:
+        return all(map(np.array_equal, self.at(row), self.at(other)))
+
+    def rows(self, keys: Iterable[str | int]) -> np.ndarray:
+        """Each image's position in the store, or -1. A name that fits two images is refused, as are two for one."""
+        return np.array(self._index.positions(keys), dtype=np.int64)

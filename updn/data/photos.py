@@ -1,0 +1,144 @@
+"""Find the photo that an image's name means, in folders, zips and Parquet files."""
+
+import json
+import os
+import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import xxhash
+
+from updn.data.files import SourceFile, list_files
+from updn.data.images import PHOTO_SUFFIXES, ImageIndex, image_keys
+from updn.data.questions.columns import check_columns
+from updn.errors import UpdnError
+from updn.outputs import cache_folder, replacing
+
+Sources = str | Path | Sequence[str | Path]
+
+_LISTING = "listing.json"
+
+
+@dataclass(frozen=True)
+class PhotoFile:
+    """One photo, still unread. `open_photo(photo.read(), photo.where)` decodes it."""
+
+    key: str
+    where: str  # How messages name it.
+    read: Callable[[], bytes]  # Any thread may call it.
+    stamp: str | None = None  # What changes with the content, for a photo that is not a file of its own.
+
+
+class Photos:
+    """The photos in files, folders, zips, Parquet files or Hub data sets.
+
+    Args:
+        columns: For embedded images, `{"image_id": column}` if that has an unusual name.
+        files: The `source_files` of each source, if they have been listed already.
+    """
+
+    def __init__(
+        self,
+        sources: Sources,
+        columns: Mapping[str, str] | None = None,
+        files: Sequence[Sequence[SourceFile]] | None = None,
+    ):
+        self.label = ", ".join(map(str, each_source(sources)))
+        plain: dict[str, SourceFile] = {}
+        embedded: list[PhotoFile] = []
+        for source, listed in zip(each_source(sources), files or map(source_files, each_source(sources)), strict=True):
+            if not (found := photo_files(listed)):
+                raise UpdnError(f"{source}: no photos here.")
+            for file in found:
+                if file.suffix == ".parquet":
+                    embedded += _embedded(file, check_columns(columns or {}))
+                else:
+                    plain[file.label] = file
+        keys = image_keys(distinct_paths(list(plain.values())))
+        self.files = [PhotoFile(key, f.label, f.read, f.stamp) for key, f in zip(keys, plain.values(), strict=True)]
+        self.files += embedded
+        first: dict[str, int] = {}
+        for position, photo in enumerate(self.files):
+            if not self._same(earlier := first.setdefault(photo.key, position), position):
+                raise UpdnError(
+                    f"{photo.where}: image {photo.key!r} already came from {self.files[earlier].where}, "
+                    "as a different photo. Give each photo its own name or id."
+                )
+        self.files = [self.files[position] for position in first.values()]
+        self.index = ImageIndex([photo.key for photo in self.files], self.label, self._same)
+
+    def _same(self, position: int, other: int) -> bool:
+        return position == other or self.files[position].read() == self.files[other].read()
+
+    def find(self, names: Iterable[str | int]) -> list[PhotoFile | UpdnError]:
+        """Each name's photo, or the error that says why it has none. Pass all of a data set's names at once."""
+        names = list(names)
+        return [
+            found
+            if isinstance(found, UpdnError)
+            else self.files[found]
+            if found >= 0
+            else UpdnError(f"{self.label} has no photo for image {name!r}.")
+            for name, found in zip(names, self.index.resolve(names), strict=True)
+        ]
+
+
+def each_source(sources: Sources) -> list[str | Path]:
+    return [sources] if isinstance(sources, str | os.PathLike) else list(dict.fromkeys(sources))
+
+
+def source_files(source: str | Path) -> list[SourceFile]:
+    """The files at a path, or else in the Hub data set of that name."""
+    if (path := Path(source).expanduser()).exists():
+        return list_files(path)
+    from updn.data.questions.remote import hub_files
+
+    return [file for file, _ in hub_files(str(source))]
+
+
+def photo_files(files: Sequence[SourceFile]) -> list[SourceFile]:
+    """The photos among one source's files, or else the Parquet files that may hold them."""
+    return [f for f in files if f.suffix in PHOTO_SUFFIXES] or [f for f in files if f.suffix == ".parquet"]
+
+
+def distinct_paths(files: Sequence[SourceFile]) -> list[str]:
+    """Each file's path within its source. If two sources have the same one, all start with their source's name."""
+    paths = [str(file.path) for file in files]
+    if len(set(paths)) == len(paths):
+        return paths
+    whole = [Path(os.path.normpath(Path(file.label).absolute())) for file in files]
+    around = os.path.commonpath([path.parent for path in whole])
+    return [path.relative_to(around).as_posix().replace(".zip/", "/").removesuffix(".gz") for path in whole]
+
+
+def _embedded(table: SourceFile, columns: Mapping[str, str]) -> list[PhotoFile]:
+    """A Parquet file gives no single row cheaply, so its photos are unpacked once, into a zip in the cache."""
+    from updn.data.questions.parquet import embedded_photos
+
+    name = xxhash.xxh3_128_hexdigest(json.dumps([str(Path(table.label).absolute()), columns], sort_keys=True).encode())
+    path, version = cache_folder() / "photos" / f"{name}.zip", f"{table.label} {table.version()}"
+    with suppress(OSError, zipfile.BadZipFile):
+        if (photos := _unpacked(path, version)) is not None:
+            return photos
+    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        listing: dict[tuple[str, str], str] = {}
+        for item in embedded_photos(table, columns):
+            if (item.key, stamp := xxhash.xxh3_128_hexdigest(item.content)) not in listing:
+                archive.writestr(str(len(listing)), item.content)
+                listing[item.key, stamp] = item.where
+        archive.writestr(_LISTING, json.dumps([version, list(listing.items())]))
+    return _unpacked(path, version) or []
+
+
+def _unpacked(path: Path, version: str) -> list[PhotoFile] | None:
+    archive = zipfile.ZipFile(path)
+    found, listing = json.loads(archive.read(_LISTING))
+    if found != version:
+        archive.close()
+        return None
+    return [
+        PhotoFile(key, where, partial(archive.read, str(n)), stamp) for n, ((key, stamp), where) in enumerate(listing)
+    ]

@@ -1,0 +1,1 @@
+"""Answerers for other people's models in Transformers: those that classify, generate or chat."""

@@ -1,0 +1,95 @@
+"""What others' models share: they take a photo at a time, with all its questions, and they are slow."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from PIL import Image
+
+from updn.errors import UpdnError, brief
+from updn.inference.answerer import Answerer, Answers, Request, rows_by_image, usable
+from updn.inference.images import Images
+from updn.inference.others.memory import Memory, Ranked
+from updn.modeling.vision.photos import Photo, open_photo
+
+logger = logging.getLogger(__name__)
+
+_AT_ONCE = 16  # Questions about one photo.
+_NO_LIMIT = 1 << 20
+
+
+class OtherAnswerer(Answerer):
+    """`identity` changes whenever the model's answers could."""
+
+    coco_pretrained = True  # Most ready VQA models are, and their files don't say.
+
+    def __init__(self, name: str, identity: str, model: Any, processor: Any):
+        self.name, self.identity, self.model, self.processor = name, identity, model, processor
+        self.tokenizer = processor.tokenizer
+        positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or _NO_LIMIT
+        self.max_tokens = min(positions, self.tokenizer.model_max_length)
+
+    @abstractmethod
+    def rank(self, photo: Image.Image, questions: Sequence[str], request: Request) -> list[Ranked]:
+        """The best answers to a few questions about one photo."""
+
+    def width(self, request: Request) -> int:
+        """How many answers `rank` gives to each question."""
+        return 1
+
+    def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Answers:  # noqa: B008
+        answers = Answers.blank(len(questions), self.width(request))
+        assert answers.scores is not None
+        texts = questions["question"].to_pylist()
+        opened = ((image, _opened(photo, image)) for image, photo in images.photos(rows_by_image(questions).keys()))
+        job = [self.identity, self.width(request), request.among] if request.progress else None
+        with Memory(job) as memory:
+            for photo, rows in usable(opened, questions, images, answers, request):
+                read = {}
+                for row in rows:
+                    read[row], answers.cut[row], answers.unknown[row] = self._readable(texts[row])
+                known = memory.recall(photo, read.values())
+                new = [text for text in dict.fromkeys(read.values()) if text not in known]
+                for start in range(0, len(new), _AT_ONCE):
+                    batch = new[start : start + _AT_ONCE]
+                    known |= memory.keep(dict(zip(batch, self._rank(photo, batch, request), strict=True)))
+                for row, text in read.items():
+                    answers.ranked[row], answers.scores[row] = zip(*known[text], strict=True)
+            if memory.recalled:
+                logger.info("Reused %s answers from earlier work.", f"{memory.recalled:,}")
+        return answers
+
+    def _rank(self, photo: Image.Image, questions: Sequence[str], request: Request) -> list[Ranked]:
+        try:
+            with torch.no_grad():
+                return self.rank(photo, questions, request)
+        except UpdnError:
+            raise
+        except (ValueError, TypeError, RuntimeError, IndexError) as error:
+            raise UpdnError(f"{self.name} could not answer {questions[0][:80]!r} ({brief(error)}).") from error
+
+    def _readable(self, question: str) -> tuple[str, float, float]:
+        """As much of a question as the model takes, the share that is cut, and the share of unknown tokens."""
+        for token in self.tokenizer.get_added_vocab():  # "<image>" in a question is text.
+            if len(token.strip()) > 1 and token in question:
+                question = question.replace(token, f"{token[0]} {token[1:]}")
+        ids = np.array(self.tokenizer(question, add_special_tokens=False, verbose=False)["input_ids"])
+        room = self.max_tokens - self.tokenizer.num_special_tokens_to_add()
+        unknown = float(np.mean(ids[:room] == self.tokenizer.unk_token_id)) if len(ids) else 0.0
+        if len(ids) <= room:
+            return question, 0.0, unknown
+        return self.tokenizer.decode(ids[:room]), 1 - room / len(ids), unknown
+
+    def inputs(self, **contents: Any) -> Any:
+        return self.processor(**contents, padding=True, return_tensors="pt").to(self.model.device, self.model.dtype)
+
+
+def _opened(photo: Photo | UpdnError, label: str) -> Image.Image | UpdnError:
+    try:
+        return photo if isinstance(photo, UpdnError) else open_photo(photo, label)
+    except UpdnError as error:
+        return error

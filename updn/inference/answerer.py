@@ -90,6 +90,7 @@ class Answerer(ABC):
     """One of our models, someone else's, or a file of predictions. `open_answerer` picks the kind."""
 
     name: str  # As a person would call it. It holds no local path.
+    parameters: int | None = None
     coco_pretrained = False
     live = True  # Whether it answers new questions, which a file can't.
 

@@ -56,14 +56,15 @@ class DataImages:
         return self._opened[id(processor)]
 
     def photos(self, ids: Collection[str]) -> Iterator[tuple[str, Photo | UpdnError]]:
-        from updn.data.features.building import _find
         from updn.data.features.opening import _photo_source
+        from updn.data.photos import Photos
 
         if self.features and not self.images:
             raise UpdnError("This model reads photos, not stored features. Pass --images DIR.")
-        wanted = set(ids)
-        for item in _find([self.images] if self.images else list(map(_photo_source, self.data)), self.columns)[0]:
-            if item.key in wanted:
-                wanted.remove(item.key)
-                yield item.key, item.content
-        yield from ((image, UpdnError(f"No photo is called {image!r}.")) for image in wanted)
+        for image, found in zip(
+            ids, Photos(self.images or list(map(_photo_source, self.data)), self.columns).find(ids), strict=True
+        ):
+            try:
+                yield image, found if isinstance(found, UpdnError) else found.read()
+            except UpdnError as error:
+                yield image, error

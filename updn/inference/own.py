@@ -24,7 +24,7 @@ class OwnAnswerer(Answerer):
         model, self.processor = load_model(name)
         self.model, self.name = model.to(device), Path(name).name
         self.precision = resolve_precision(precision or RunFolder(name).scoring_precision, device)
-        self.coco_pretrained = model.config.coco_pretrained
+        self.coco_pretrained, self.parameters = model.config.coco_pretrained, model.num_parameters()
         self.labels = list(model.config.id2label.values())
         self._regions: RegionSource | None = None
 

@@ -29,7 +29,7 @@ class OtherAnswerer(Answerer):
 
     def __init__(self, name: str, identity: str, model: Any, processor: Any):
         self.name, self.identity, self.model, self.processor = name, identity, model, processor
-        self.tokenizer = processor.tokenizer
+        self.tokenizer, self.parameters = processor.tokenizer, model.num_parameters()
         positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or _NO_LIMIT
         self.max_tokens = min(positions, self.tokenizer.model_max_length)
 

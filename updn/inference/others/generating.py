@@ -1,7 +1,7 @@
 """Models that write their answers: from a bare question, as BLIP does, or in a chat, as SmolVLM does."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -90,10 +90,15 @@ class Blip(Generator):
         return self.model.config.text_config.sep_token_id
 
     def generate(self, inputs: Any, **options: Any) -> Any:
-        # BLIP's own `generate` lets its decoder attend to padding, so a longer question would change the others' answers.
-        mask = {"encoder_attention_mask": inputs["attention_mask"]}
-        decoder = self.model.text_decoder
-        with decoder.register_forward_pre_hook(lambda _, args, kwargs: (args, kwargs | mask), with_kwargs=True):
+        # In Transformers, BLIP's decoder attends to padding, so a longer question would change the others' answers.
+        padding = (1 - inputs["attention_mask"][:, None, None].to(self.model.dtype)) * torch.finfo(self.model.dtype).min
+
+        def masked(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+            return args, kwargs | {"encoder_attention_mask": padding}
+
+        with ExitStack() as hooks:
+            for layer in self.model.text_decoder.bert.encoder.layer:
+                hooks.enter_context(layer.crossattention.self.register_forward_pre_hook(masked, with_kwargs=True))
             return super().generate(inputs, **options)
 
 

@@ -10,10 +10,10 @@ from updn.data.questions.question_types import NO_TYPE
 from updn.inference.answerer import Answerer, Request
 from updn.inference.images import Images
 from updn.metrics.accuracy import categories, score_table
-from updn.metrics.intervals import accuracy_intervals
+from updn.metrics.intervals import accuracy_intervals, paired_interval
 from updn.metrics.priors import headline
 from updn.metrics.references import References
-from updn.metrics.results import Headline
+from updn.metrics.results import Difference, Headline
 from updn.robustness.probes.keywords import keywords
 from updn.robustness.probes.rephrasings import families, rephrasing_figures
 
@@ -38,6 +38,7 @@ class Probes(TypedDict, total=False):
     intervals: dict
     question_type_only: TypeOnly
     swapped_images: Headline
+    over_swapped: Difference
     keyword_similarity: Similarity
 
 
@@ -69,6 +70,7 @@ def probe(answerer: Answerer, images: Images, table: pa.Table, answers: Sequence
         other[cycle] = np.array(ids, dtype=object)[np.roll(cycle, 1)]
         swapped = answers_with("image_id", other[codes].tolist(), "swapped images")
         figures["swapped_images"] = headline(score_table(table, swapped, references))
+        figures["over_swapped"] = paired_interval(codes, references.score(swapped), scores)
     return figures
 
 

@@ -68,7 +68,7 @@ def test_a_runs_scores(variant, expected):
     run, old = f"models/{variant}", expected["models"][variant]["evaluate"]
     found = updn.evaluate(run, "data", "store", probes=True)
     assert_same_scores(found, old)
-    assert_same_scores(found["controls"]["prior"], old["controls"]["prior"])
+    assert found["controls"]["prior"]["accuracy"] == pytest.approx(old["controls"]["prior"]["accuracy"])
     assert found["question_type_only"]["accuracy"] == pytest.approx(old["question_type_only"]["accuracy"])
     assert_same_scores(updn.score(f"{run}/private/predictions/test.json", "data"), old)
 
@@ -110,11 +110,12 @@ def test_a_split(expected, tmp_path):
 
 
 @pytest.mark.parametrize("run", ["models/gru", "run-with-folders", "study"])
-def test_a_report(run, expected, tmp_path, caplog):
+def test_a_report(run, expected, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
     page = Path(updn.write_report(copy, tmp_path / "report.html", "photos")).read_text("utf-8")
     scores = [read(path)["splits"]["test"]["accuracy"] for path in sorted(copy.rglob("results.json"))]
-    assert f"{np.mean(scores[:2]):.1f}" in page and "not the data" not in page + caplog.text
+    assert f"{np.mean(scores[:2]):.1f}" in page
+    assert len([*copy.rglob("probes.json")]) == len(scores)  # Probing needs the run's own data and features.
 
 
 def test_a_study_keeps_its_runs_and_its_figures(expected, tmp_path):

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,16 +10,32 @@ import torch
 import transformers
 from helpers import TINY, WORDS, photo, records, write_jsonl, write_store
 from hub_stand_in import Hub
-from huggingface_hub import constants
+from huggingface_hub import constants, file_exists
 from hypothesis import settings
 
 import updn
 from updn.cli import main
 
+os.environ["ACCELERATE_USE_CPU"] = "true"  # Only the tests marked `gpu` use one, and they ask for it by name.
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
 TEXT_SIZES = {"vocab_size": len(WORDS) + 6, "hidden_size": 24, "num_attention_heads": 2, "intermediate_size": 32}
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    if item.get_closest_marker("network") and not hub_answers():
+        pytest.skip("the Hub can't be reached")
+
+
+@cache
+def hub_answers():
+    try:
+        return file_exists("facebook/dinov2-small", "config.json")
+    except Exception:
+        return False
 
 
 @pytest.fixture(scope="session", autouse=True)

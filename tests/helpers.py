@@ -46,7 +46,7 @@ def records(images):
             ]
         ):
             row = {"question_id": image * 10 + k, "image_id": image, "question": question, "answer": answer}
-            rows.append(row | {"group": group})
+            rows.append(row | {"group": group, "is_rephrasing": k == 1})
     return rows
 
 

@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -41,3 +43,14 @@ def reuse_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 1 << 30)
         mallopt(mmap_threshold, 1 << 28)
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    """Turn running out of GPU memory into a message that names the option that helps."""
+    try:
+        yield
+    except RuntimeError as error:  # MPS raises no class of its own.
+        if "out of memory" not in str(error):
+            raise
+        raise UpdnError(f"The GPU ran out of memory. {advice}") from error

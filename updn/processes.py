@@ -3,11 +3,13 @@
 import atexit
 import gc
 from collections.abc import Callable
-from typing import TypeVar
+from datetime import timedelta
+from functools import cache
+from typing import TypeVar, cast
 
 import torch
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list, parse_flag_from_env
+from accelerate.utils import parse_flag_from_env
 
 from updn.errors import UpdnError
 
@@ -19,12 +21,27 @@ def processes() -> PartialState:
     return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU"))
 
 
+@cache
+def _patient_group() -> "torch.distributed.ProcessGroup":
+    """A group in which to wait for hours. NCCL gives up after ten minutes."""
+    return torch.distributed.new_group(backend="gloo", timeout=timedelta(days=7))
+
+
 @atexit.register
 def _leave() -> None:
     """End the process group. Left open, its threads can abort a process that has finished its work."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
+        _patient_group.cache_clear()
         gc.collect()  # A model wrapped for several processes holds on to the group.
         torch.distributed.destroy_process_group()
+
+
+def gathered(value: T) -> list[T]:
+    """Each process's `value`, in their order, however long the slowest takes."""
+    values = [value] * processes().num_processes
+    if len(values) > 1:
+        torch.distributed.all_gather_object(values, value, group=_patient_group())
+    return values
 
 
 def on_main(work: Callable[[], T]) -> T:
@@ -32,13 +49,14 @@ def on_main(work: Callable[[], T]) -> T:
     state = processes()
     if state.num_processes == 1:
         return work()
-    outcome = None
+    group = _patient_group()
+    outcome: list[T | UpdnError | None] = [None]
     if state.is_main_process:
         try:
-            outcome = work()
+            outcome = [work()]
         except UpdnError as error:
-            outcome = error  # type: ignore[assignment]
-    (shared,) = broadcast_object_list([outcome])
-    if isinstance(shared, UpdnError):
-        raise shared
-    return shared
+            outcome = [error]
+    torch.distributed.broadcast_object_list(outcome, group=group)
+    if isinstance(outcome[0], UpdnError):
+        raise outcome[0]
+    return cast(T, outcome[0])

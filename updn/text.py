@@ -2,6 +2,7 @@
 
 import html
 import re
+import unicodedata
 
 
 def markdown(text: object) -> str:
@@ -18,12 +19,13 @@ def terminal(text: object) -> str:
 
 
 def slug(text: object) -> str:
-    """A name that is safe in a path or a Hub id."""
-    return re.sub(r"[^A-Za-z0-9_]+", "-", str(text)).strip("-") or "data"
+    """A name that is safe in a path. Letters of any script stay, with their marks."""
+    kept = (one if one == "_" or unicodedata.category(one)[0] in "LMN" else "-" for one in str(text))
+    return unicodedata.normalize("NFC", re.sub("-+", "-", "".join(kept)).strip("-")) or "data"
 
 
 COCO_MARK = "†"
 COCO_NOTE = (
-    "Starts from the public LXMERT checkpoint, which was pretrained on questions about all but 5,000 of the "
-    "COCO validation images. Its results on COCO questions are not clean test results."
+    "Is, or starts from, a public model that was trained on COCO's validation images or on questions about them. "
+    "Its results on COCO questions are not clean test results."
 )

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from updn import UpdnError
 from updn.data.questions.vocabulary import SoftTargets, answer_vocabulary
 from updn.metrics import METRIC_PATH, VqaAccuracy, normalize_answer, question_accuracy, vqa_accuracy
-from updn.metrics.normalization import WORDS, tidy
-from updn.metrics.references import References
+from updn.metrics.normalization import WORDS, fold_answer, tidy
+from updn.metrics.references import References, told_answer_types
 
 
 @pytest.mark.parametrize("name", ["edge-cases", "model-predictions"])
@@ -56,7 +56,7 @@ ANSWER = st.sampled_from(
 def test_arrays_equal_the_definition(cases):
     def plainly(prediction, references):
         if len(references) < 4:
-            return float(normalize_answer(prediction) in map(normalize_answer, references))
+            return float(fold_answer(prediction) in map(fold_answer, references))
         clean = tidy if len(set(map(tidy, references))) == 1 else normalize_answer
         hits = [clean(reference) == clean(prediction) for reference in references]
         return sum(min(1, (sum(hits) - hit) / 3) for hit in hits) / len(hits)
@@ -77,7 +77,7 @@ def test_vocabulary_groups_spellings_and_targets_are_accuracies():
 
 def test_answer_types_come_from_the_answers():
     answers = [["Yes"], ["no", "no", "maybe"], ["three"], ["2.5"], ["none"], ["2 dogs"]]
-    assert References(answers).answer_types() == ["yes/no", "yes/no", "number", "number", "other", "other"]
+    assert told_answer_types(answers).to_pylist() == ["yes/no", "yes/no", "number", "number", "other", "other"]
 
 
 @pytest.mark.parametrize("load", [VqaAccuracy, lambda: evaluate.load(METRIC_PATH)])

@@ -1,10 +1,12 @@
 """The subcommands that need questions, and no model."""
 
+import argparse
 from typing import Any
 
 import updn
 from updn.cli import display
 from updn.cli.options import DATA, Add, Outcome, json_outcome
+from updn.metrics.rules import RULES
 
 
 def split(as_json: bool, **options: Any) -> Outcome:
@@ -17,6 +19,18 @@ def score(as_json: bool, **options: Any) -> Outcome:
     """score any model's predictions"""
     entry = updn.score(**options)
     return json_outcome(entry) if as_json else (display.entry(entry), 0)
+
+
+def add_scoring_options(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument(
+        "--slice",
+        dest="slices",
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="also score the questions in a file of ids or of data; or COLUMN, for each of its values; repeatable",
+    )
+    sub.add_argument("--rule", metavar="NAME", help=f"{', '.join(RULES)}; default: the data set's own")
 
 
 def declare(add: Add) -> None:

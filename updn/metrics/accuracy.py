@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from updn.errors import UpdnError
-from updn.metrics.references import References
+from updn.metrics.references import References, Texts, told_answer_types
+from updn.metrics.references import categories as categories
+from updn.metrics.results import SplitResult
 
 
 def question_accuracy(prediction: str, references: Sequence[str]) -> float:
@@ -21,42 +23,37 @@ def vqa_accuracy(
     references: Sequence[Sequence[str]],
     answer_types: Sequence[str] | None = None,
     question_types: Sequence[str] | None = None,
-) -> dict[str, Any]:
+) -> SplitResult:
     """Accuracy in percent, overall and by type. Answer types are told from the references if not given."""
     validate_answers(predictions, references)
     prepared = References(list(references))
     for name, types in ("answer_types", answer_types), ("question_types", question_types):
         if types is not None and len(types) != len(predictions):
             raise UpdnError(f"Got {len(types)} {name} for {len(predictions)} predictions.")
-    answer_types = prepared.answer_types() if answer_types is None else answer_types  # type: ignore[assignment]
-    return summarize(prepared.score(predictions), answer_types, question_types) | {"rule": prepared.rule}
+    kinds = told_answer_types(list(references)) if answer_types is None else answer_types
+    return summarize(prepared.score(predictions), kinds, question_types) | {"rule": prepared.rule}
 
 
-def score_table(table: Any, predictions: Sequence[str], references: References | None = None) -> dict[str, Any]:
-    """The entry of `results.json` for an Arrow table of questions and one prediction for each row."""
+def score_table(table: pa.Table, predictions: Texts, references: References | None = None) -> SplitResult:
+    """Accuracy, overall and by type, for a table of questions and one prediction for each row."""
     references = references or References.of(table)
     scores = references.score(predictions)
     return summarize(scores, table["answer_type"], table["question_type"]) | {"rule": references.rule}
 
 
-def summarize(scores: np.ndarray, answer_types: Any, question_types: Any = None) -> dict[str, Any]:
-    entry: dict[str, Any] = {"accuracy": 100 * float(scores.mean()), "count": len(scores)}
-    for name, labels in ("answer_type", answer_types), ("question_type", question_types):
-        if labels is not None:
-            names, codes = categories(labels)
-            counts = np.bincount(codes)
-            entry[f"by_{name}"] = dict(
-                sorted(zip(names, (100 * np.bincount(codes, scores) / counts).tolist(), strict=True))
-            )
-            entry[f"count_by_{name}"] = dict(sorted(zip(names, counts.tolist(), strict=True)))
+def summarize(scores: np.ndarray, answer_types: Texts, question_types: Texts | None = None) -> SplitResult:
+    entry: SplitResult = {"accuracy": 100 * float(scores.mean()), "count": len(scores)}
+    entry["by_answer_type"], entry["count_by_answer_type"] = _by_label(scores, answer_types)
+    if question_types is not None:
+        entry["by_question_type"], entry["count_by_question_type"] = _by_label(scores, question_types)
     return entry
 
 
-def categories(labels: Any) -> tuple[list[str], np.ndarray]:
-    """The distinct labels, and each item's position among them."""
-    column = labels.combine_chunks() if isinstance(labels, pa.ChunkedArray) else pa.array(labels, pa.string())
-    encoded = column.fill_null("").dictionary_encode()
-    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(np.int64)
+def _by_label(scores: np.ndarray, labels: Texts) -> tuple[dict[str, float], dict[str, int]]:
+    names, codes = categories(labels)
+    counts, sums = (np.bincount(codes, weights, len(names)).tolist() for weights in (None, scores))
+    found = sorted(row for row in zip(names, sums, counts, strict=True) if row[2])
+    return {name: 100 * total / count for name, total, count in found}, {name: count for name, _, count in found}
 
 
 def validate_answers(predictions: Any, references: Any) -> None:

@@ -1,6 +1,8 @@
-"""The normal form of an answer, as the official VQA evaluator defines it, quirks included."""
+"""When two answers are the same: the official VQA evaluator's normal form, quirks included, and a gentler one."""
 
 import re
+import unicodedata
+from collections.abc import Callable
 
 _MARKS = frozenset(';/[]"{}()=+\\_-><@`,?!')
 _COMMA_IN_NUMBER = re.compile(r"\d,\d")
@@ -42,6 +44,7 @@ def tidy(answer: str) -> str:
 
 
 def normalize_answer(answer: str) -> str:
+    """The official normal form, which drops punctuation and signs."""
     text = before = tidy(answer)
     for mark in _MARKS.intersection(before):
         deleted = f"{mark} " in before or f" {mark}" in before or _COMMA_IN_NUMBER.search(before)
@@ -49,3 +52,32 @@ def normalize_answer(answer: str) -> str:
     if "." in text:
         text = _LOOSE_PERIOD.sub("", text, count=_MOST_PERIODS)
     return " ".join([mapped for word in text.lower().split() if (mapped := WORDS.get(word, word))])
+
+
+_TEENS = "eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_SPELLED = {word: value for value, word in enumerate(f"{_NUMBERS} {_TEENS}".split())} | {
+    f"{tens} {unit}".removesuffix(" zero"): 10 * place + value
+    for place, tens in enumerate(_TENS.split(), 2)
+    for value, unit in enumerate(_NUMBERS.split()[:10])
+}
+_TYPOGRAPHY = str.maketrans("−–‐‑‘’“”", "----''\"\"")
+_FOLDS: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
+    (re.compile(r"(?<=[^.]) ?[.。।]$"), ""),
+    (re.compile(r"(?<!\S)(?:(?:an|the) (?=\w)|a (?=[^\W\d][\w-]))"), ""),  # Not the letter in "A B" or "A 1".
+    (re.compile(r"(?<=\w\w)-(?=[^\W\d])|(?<=[^\W\d])-(?=[^\W\d]{2})"), " "),  # A hyphen in "x-ray" is no sign.
+    (re.compile(rf"\b(?:(?:{_TENS.replace(' ', '|')}) (?:{'|'.join(_NUMBERS.split()[1:10])})|[a-z]+)\b"),
+     lambda found: str(_SPELLED.get(found[0], found[0]))),
+    (re.compile(r"(?<![\w.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])"), lambda found: found[0].replace(",", "")),
+    (re.compile(r"(?<![\w.])(\d*)\.(\d+)(?![\d.])"),
+     lambda found: f"{found[1] or 0}.{found[2]}".rstrip("0").rstrip(".")),
+    (re.compile(r" ?([-+<>=≤≥/%,;:()°]) ?"), r"\1"),
+]  # fmt: skip
+
+
+def fold_answer(answer: str) -> str:
+    """Fold case, spaces, articles before a word, a final full stop and the spelling of numbers. Signs stay."""
+    text = " ".join(unicodedata.normalize("NFC", answer.casefold()).translate(_TYPOGRAPHY).split())
+    for pattern, replacement in _FOLDS:
+        text = pattern.sub(replacement, text)
+    return text

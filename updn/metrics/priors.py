@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from updn.metrics.accuracy import categories, summarize
-from updn.metrics.normalization import normalize_answer
+from updn.metrics.normalization import fold_answer
 from updn.metrics.references import References
+from updn.metrics.results import CONTROLS, Headline, SplitResult
 
 # For each question type, its most frequent answers with their shares, most frequent first.
 Priors = dict[str, dict[str, float]]
@@ -18,8 +19,12 @@ _KEPT = 10
 
 
 def answer_shares(question_types: Iterable[str], answers: Iterable[str], kept: int | None = _KEPT) -> Priors:
+    return _shares(Counter(zip(question_types, answers, strict=True)).items(), kept)
+
+
+def _shares(pairs: Iterable[tuple[tuple[str, str], int]], kept: int | None) -> Priors:
     counts: dict[str, Counter[str]] = {ANY_TYPE: Counter()}
-    for (kind, answer), count in sorted(Counter(zip(question_types, answers, strict=True)).items()):
+    for (kind, answer), count in sorted(pairs):
         counts.setdefault(kind, Counter())[answer] += count
         counts[ANY_TYPE][answer] += count
     return {
@@ -34,12 +39,16 @@ def top_answers(references: References) -> list[str]:
     return [spellings[form] for form in references.top_forms.tolist()]
 
 
-def answer_priors(table: Any) -> Priors:
-    return answer_shares(table["question_type"].to_pylist(), top_answers(References.of(table)))
+def answer_priors(table: pa.Table) -> Priors:
+    references = References.of(table)
+    (kinds, codes), spellings = categories(table["question_type"]), ["", *references.usual_spellings]
+    pairs, counts = np.unique(codes * len(spellings) + references.top_forms + 1, return_counts=True)
+    named = [(kinds[pair // len(spellings)], spellings[pair % len(spellings)]) for pair in pairs.tolist()]
+    return _shares(zip(named, counts.tolist(), strict=True), _KEPT)
 
 
-def control_scores(table: Any, priors: Priors, references: References | None = None) -> dict[str, Any]:
-    """The accuracy of answering from the question type alone.
+def control_accuracies(table: pa.Table, priors: Priors, references: References | None = None) -> dict[str, np.ndarray]:
+    """Each question's accuracy, from 0 to 1, when it is answered from its type alone.
 
     `prior` gives the type's most frequent training answer. `inverse_prior` gives the opposite where that is
     yes or no, and otherwise the rarest of the type's ten most frequent. `coin_toss` is the expected accuracy
@@ -48,17 +57,22 @@ def control_scores(table: Any, priors: Priors, references: References | None = N
     references = references or References.of(table)
     kinds, codes = categories(table["question_type"])
     ranked = [list(priors.get(kind, priors[ANY_TYPE])) for kind in kinds]
-    opposite = [{"yes": "no", "no": "yes"}.get(normalize_answer(answers[0])) for answers in ranked]
+    opposite = [{"yes": "no", "no": "yes"}.get(fold_answer(answers[0])) for answers in ranked]
 
     def scores(answers: Sequence[str]) -> np.ndarray:
-        return references.score(np.array(answers, dtype=object)[codes].tolist())
+        return references.score(pa.DictionaryArray.from_arrays(codes, answers))
 
     prior = scores([answers[0] for answers in ranked])
     inverse = scores([other or answers[-1] for other, answers in zip(opposite, ranked, strict=True)])
     tossed = np.array([other is not None for other in opposite])[codes]
-    controls = {"prior": prior, "inverse_prior": inverse, "coin_toss": np.where(tossed, (prior + inverse) / 2, prior)}
-    return {name: headline(summarize(values, table["answer_type"])) for name, values in controls.items()}
+    return dict(zip(CONTROLS, (prior, inverse, np.where(tossed, (prior + inverse) / 2, prior)), strict=True))
 
 
-def headline(entry: dict[str, Any]) -> dict[str, Any]:
-    return {name: entry[name] for name in ("accuracy", "by_answer_type")}
+def control_scores(table: pa.Table, priors: Priors, references: References | None = None) -> dict[str, Headline]:
+    controls = control_accuracies(table, priors, references).items()
+    answer_types = table["answer_type"].dictionary_encode()
+    return {name: headline(summarize(values, answer_types)) for name, values in controls}
+
+
+def headline(entry: SplitResult) -> Headline:
+    return {"accuracy": entry["accuracy"], "by_answer_type": entry["by_answer_type"]}

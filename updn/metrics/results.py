@@ -2,12 +2,21 @@
 
 from typing import Any, TypedDict
 
+ANSWER_TYPES = ("yes/no", "number", "other")
+CONTROLS = {"prior": "training prior", "inverse_prior": "inverse prior", "coin_toss": "coin toss on yes/no"}
+FEW = 30  # A figure from fewer questions than this is shown with its count.
+
 
 class Headline(TypedDict):
     """Accuracies in percent."""
 
     accuracy: float
     by_answer_type: dict[str, float]
+
+
+class SliceResult(Headline):
+    count: int
+    count_by_answer_type: dict[str, int]
 
 
 class DataSource(TypedDict, total=False):
@@ -36,7 +45,13 @@ class SplitResult(TypedDict, total=False):
     count_by_answer_type: dict[str, int]
     by_question_type: dict[str, float]
     count_by_question_type: dict[str, int]
+    normalized_accuracy: float  # Under a rule that compares answers as spelled: the accuracy if it did not.
     controls: dict[str, Headline]
+    slices: dict[str, SliceResult]
+    benchmark: dict[str, float]  # The figures that the rule's benchmark reports.
+    left_out: int  # Questions that the rule does not score.
+    skipped: int  # Bad rows that `--skip-bad` left out.
+    extra_predictions: int  # Predictions for questions that the split does not have.
     coco_pretrained: bool
     cut: int  # Questions that the model read only the start of.
     with_unknown_words: int  # Questions with a word that the model does not know.

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from updn.data.questions.columns import check_columns, to_rows
+from updn.data.questions.families import group_keys
 from updn.data.questions.layout import TABLE_SUFFIXES, Part, local_parts, pair_up
 from updn.data.questions.official import official_rows
 from updn.data.questions.question_types import NO_TYPE, are_openings, frequent_openings, question_types
@@ -24,7 +25,8 @@ from updn.data.questions.rows import SPLIT_NAMES, Row, has_answers, to_table
 from updn.data.questions.tables import csv_records, json_records
 from updn.data.questions.vqa_rad import vqa_rad_records
 from updn.errors import UpdnError, unknown
-from updn.metrics.references import ANSWER_TYPES, References
+from updn.metrics.references import told_answer_types
+from updn.metrics.results import ANSWER_TYPES
 from updn.outputs import cache_folder
 
 logger = logging.getLogger(__name__)
@@ -194,19 +196,13 @@ def _with_types(tables: Tables, openings: Collection[str] | None) -> Tables:
         )
         filled = {"question_type": pa.array([kind or next(derived) for kind in given[name]], pa.string())}
         if not set(table["answer_type"].unique().to_pylist()) <= set(ANSWER_TYPES):
-            kinds = [kind or "other" for kind in References.of(table).answer_types()]
+            kinds = told_answer_types(table["answers"], table["scores"])
             known = pc.is_in(table["answer_type"], pa.array(ANSWER_TYPES))
-            filled["answer_type"] = pc.if_else(known, table["answer_type"], pa.array(kinds))
+            filled["answer_type"] = pc.if_else(known, table["answer_type"], kinds)
             filled["answer_type"] = filled["answer_type"] if has_answers(table) else pa.nulls(len(table), pa.string())
         filled["is_rephrasing"] = table["is_rephrasing"].fill_null(False)
         typed[name] = pa.table({column: filled.get(column, table[column]) for column in table.column_names})
     return typed
-
-
-def group_keys(table: pa.Table) -> list[tuple[str, str] | None]:
-    """What each question shares with its rephrasings: the image and the group."""
-    pairs = zip(table["image_id"].to_pylist(), table["group"].to_pylist(), strict=True)
-    return [None if group is None else (image, group) for image, group in pairs]
 
 
 def _rephrasing_views(tables: Tables) -> Tables:

@@ -12,7 +12,7 @@ from updn.metrics.references import References
 
 def answer_vocabulary(references: References, size: int | None = None, min_count: int = 1) -> list[str]:
     """The answers that most often lead a question's references, each in its usual spelling."""
-    top, forms = references.top_forms, references.forms
+    top, forms, usual = references.top_forms, references.forms, references.usual_spellings
     counts = np.bincount(top[top >= 0], minlength=len(forms))
     votes = np.bincount(references.form, minlength=len(forms))
     frequent = np.flatnonzero(counts >= min_count).tolist()
@@ -20,8 +20,8 @@ def answer_vocabulary(references: References, size: int | None = None, min_count
         raise UpdnError(
             f"No answer is seen {min_count} times in training, as this recipe asks. Use the default recipe."
         )
-    frequent.sort(key=lambda form: (-counts[form], -votes[form], forms[form]))
-    return [references.usual_spellings[form] for form in frequent[:size]]
+    frequent.sort(key=lambda form: (-counts[form], -votes[form], normalize_answer(usual[form]), forms[form]))
+    return [usual[form] for form in frequent[:size]]
 
 
 class SoftTargets:
@@ -29,9 +29,12 @@ class SoftTargets:
 
     def __init__(self, references: References, answers: Sequence[str]):
         self.shape = len(references), len(answers)
-        index = {normalize_answer(answer): place for place, answer in enumerate(answers)}
+        spelled = {answer: place for place, answer in enumerate(answers)}
+        index = {references.normalize(answer): place for answer, place in reversed(spelled.items())}
         question, form, score, _ = references.targets
-        answer = np.array([index.get(text, -1) for text in references.forms], dtype=np.int64)[form]
+        # A vocabulary from other data may spell one form in two ways.
+        forms = zip(references.usual_spellings, references.forms, strict=True)
+        answer = np.array([spelled.get(usual, index.get(text, -1)) for usual, text in forms], dtype=np.int64)[form]
         known = answer >= 0
         self.question, self.answer, self.score = (question[known], answer[known], score[known].astype(np.float32))
         self._starts = np.searchsorted(self.question, np.arange(len(references) + 1))

@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -51,10 +52,13 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             os.fsync(stream.fileno())
         temporary.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
 
 
-def replace_files(staged: Path, folder: Path, marker: str, outdated: Iterable[Path] = ()) -> None:
+def replace_files(
+    staged: Path, folder: Path, marker: str, outdated: Iterable[Path] = (), leave: Collection[str] = ()
+) -> None:
     """Move the whole output in `staged` into `folder`, whose other files stay.
 
     The `marker` file, which says that the output is whole, is the first to go and the last to arrive. All old files
@@ -62,10 +66,10 @@ def replace_files(staged: Path, folder: Path, marker: str, outdated: Iterable[Pa
 
     Args:
         outdated: Files of the earlier output that the new one may not have.
+        leave: Names in `staged` that are no part of the output.
     """
-    names = sorted(
-        (path.relative_to(staged) for path in staged.rglob("*") if path.is_file()), key=lambda n: n == Path(marker)
-    )
+    names = [path.relative_to(staged) for path in staged.rglob("*") if path.is_file()]
+    names = sorted((name for name in names if name.as_posix() not in leave), key=lambda name: name == Path(marker))
     for name in names:
         with (staged / name).open("r+b") as stream:
             os.fsync(stream.fileno())
@@ -73,12 +77,13 @@ def replace_files(staged: Path, folder: Path, marker: str, outdated: Iterable[Pa
         path.unlink(missing_ok=True)
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (staged / name).replace(folder / name)
+        shutil.move(staged / name, folder / name)  # `folder` may be a mount of its own.
 
 
 def write_json(path: Path, value: object, indent: int | None = 2) -> None:
     with replacing(path) as stream:
-        stream.write(json.dumps(value, indent=indent, ensure_ascii=False).encode() + b"\n")
+        # A file name that is not UTF-8 holds surrogates, whose backslash form is JSON's own.
+        stream.write(json.dumps(value, indent=indent, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
 
 
 def read_json(path: Path, newest_version: int | None = None) -> Any:

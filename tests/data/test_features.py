@@ -6,6 +6,7 @@ import pickle
 import shutil
 import zipfile
 from base64 import b64encode
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -18,7 +19,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from updn import FeatureStore, UpdnError, build_features, load_questions
-from updn.data.features import feature_files
+from updn.data.features import feature_files, store_writer
+from updn.outputs import replace_files
 
 WIDTH, HEIGHT = 200, 100
 
@@ -52,6 +54,14 @@ def write_layout(layout, folder):
             arrays["image_features"] = [IMAGES[n][0] for n in (3, 1, 2)]
             arrays["spatial_features"] = [np.hstack([IMAGES[n][1], np.ones((3, 2), "f4")]) for n in (3, 1, 2)]
         (folder / "train36_imgid2idx.pkl").write_bytes(pickle.dumps({1: 1, 2: 2, 3: 0}, protocol=0))
+    elif layout == "shards":
+        for n, name in enumerate(["train.tsv.0", "train.tsv.10", "val.tsv"], 1):
+            (folder / name).write_text(tsv({n: IMAGES[n]}))
+    elif layout == "adaptive-hdf5":
+        with h5py.File(folder / "train.hdf5", "w") as arrays:
+            arrays["image_features"], arrays["spatial_features"] = map(np.vstack, zip(*IMAGES.values(), strict=True))
+            arrays["pos_boxes"] = [[6, 9], [0, 3], [3, 6]]
+        (folder / "train_imgid2idx.pkl").write_bytes(pickle.dumps({1: 1, 2: 2, 3: 0}))
     for n, (features, boxes) in IMAGES.items():
         path = folder / f"COCO_val2014_{n:012}.jpg.{layout[:3]}"
         if layout == "npz":
@@ -71,7 +81,7 @@ def assert_holds(store, images, boxes=True):
 
 
 @pytest.mark.parametrize("zipped", [False, True])
-@pytest.mark.parametrize("layout", ["bottom-up", "lxmert", "hdf5", "npz", "pth", "pth-without-boxes"])
+@pytest.mark.parametrize("layout", "bottom-up lxmert shards hdf5 adaptive-hdf5 npz pth pth-without-boxes".split())
 def test_every_layout_gives_the_same_store(layout, zipped, tmp_path):
     source = write_layout(layout, tmp_path / "source")
     source = shutil.make_archive(source, "zip", source) if zipped else source
@@ -87,6 +97,16 @@ def test_several_sources_with_any_numbers_of_regions(tmp_path_factory, counts, w
     (folder / "b.tsv").write_text(tsv(images))  # It repeats the first image.
     assert_holds(build_features([folder / "a.tsv", folder / "b.tsv"], folder / "store"), images)
     assert np.load(folder / "store" / "features.npy", allow_pickle=False).shape == (sum(counts), width)
+
+
+def test_files_of_one_name_in_two_folders_are_two_images(tmp_path):
+    for n, split in enumerate(["train", "test"], 1):
+        (tmp_path / "all" / split).mkdir(parents=True)
+        np.savez(tmp_path / "all" / split / "0.npz", x=IMAGES[n][0].T, bbox=IMAGES[n][1], image_w=1, image_h=1)
+    store = build_features(tmp_path / "all", tmp_path / "store")
+    assert np.array_equal(store["test/0.png"].features, IMAGES[2][0].astype("f2")) and "train/0.png" in store
+    with pytest.raises(UpdnError, match="could be 'test/0' or 'train/0'"):
+        store[0]
 
 
 def test_real_bottom_up_features(real_data, tmp_path):
@@ -183,6 +203,36 @@ def test_nothing_is_overwritten_unasked_or_before_the_new_store_is_whole(tmp_pat
     with pytest.raises(UpdnError, match=r"9\.npz"):
         build_features(source, tmp_path / "store", overwrite=True)
     assert_holds(FeatureStore(tmp_path / "store"), IMAGES)
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs Linux's list of open files")
+def test_no_open_file_is_moved_or_replaced(world, checkpoints, tmp_path, monkeypatch):
+    def as_on_windows(staged, output, *arguments, **options):
+        opened = [str(link.resolve()) for link in Path("/proc/self/fd").iterdir()]
+        opened += Path("/proc/self/maps").read_text().split()
+        checks.append([name for name in opened if str(tmp_path) in name and not name.endswith("lock")])
+        replace_files(staged, output, *arguments, **options)
+
+    checks = []
+    monkeypatch.setattr(store_writer, "replace_files", as_on_windows)
+    for _ in range(2):
+        build_features(world.photos, tmp_path / "store", str(checkpoints / "vision"), overwrite=True)
+    assert checks == [[], []]
+
+
+def test_a_store_that_was_stopped_while_it_moved_is_finished_later(tmp_path, monkeypatch):
+    def stop_at_the_boxes(source, target):
+        if target.name != "boxes.npy" and (target.parent / "boxes.npy").exists():
+            raise KeyboardInterrupt
+        source.rename(target)
+
+    source = write_layout("npz", tmp_path / "source")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shutil, "move", stop_at_the_boxes)
+        build_features(source, tmp_path / "store")
+    with pytest.raises(UpdnError, match="unfinished"):
+        FeatureStore(tmp_path / "store")
+    assert_holds(build_features(source, tmp_path / "store"), IMAGES)
 
 
 def test_a_damaged_or_newer_store_is_refused(world, tmp_path):

@@ -13,11 +13,8 @@ def features(**options: Any) -> Outcome:
 
 
 def declare(add: Add) -> None:
-    sub = add(features, "column", "overwrite")
+    sub = add(features, "column", "device", "skip-bad", "overwrite")
     sub.add_argument("sources", nargs="+", metavar="SOURCE", help="photos, feature files, folders or zips")
     sub.add_argument("--output", metavar="STORE", required=True)
-    sub.add_argument(
-        "--extractor", metavar="MODEL", help="the vision model for photos (default: facebook/dinov2-small)"
-    )
+    sub.add_argument("--extractor", metavar="MODEL", help="the vision model for photos (default: SigLIP 2)")
     sub.add_argument("--name", help="what to call imported features (default: bottom-up, if 2048-d)")
-    sub.add_argument("--skip-bad", action="store_true", help="leave out and list what can't be read")

@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 
 import xxhash
+from tqdm.auto import tqdm
 
 from updn.data.files import SourceFile, list_files
 from updn.data.images import PHOTO_SUFFIXES, ImageIndex, image_keys
 from updn.data.questions.columns import check_columns
 from updn.errors import UpdnError
-from updn.outputs import cache_folder, replacing
+from updn.outputs import cache_folder, read_json, replacing, write_json
 
 Sources = str | Path | Sequence[str | Path]
 
@@ -30,6 +31,16 @@ class PhotoFile:
     where: str  # How messages name it.
     read: Callable[[], bytes]  # Any thread may call it.
     stamp: str | None = None  # What changes with the content, for a photo that is not a file of its own.
+
+    def state(self) -> str:
+        """A text that any edit changes, even one that keeps the file's size and date. Empty if there is no file."""
+        if self.stamp:
+            return f"{self.where} {self.stamp}"
+        try:
+            found = os.stat(self.where)  # noqa: PTH116 - A Path would double the time.
+        except OSError:
+            return ""
+        return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
 
 
 class Photos:
@@ -47,6 +58,8 @@ class Photos:
         files: Sequence[Sequence[SourceFile]] | None = None,
     ):
         self.label = ", ".join(map(str, each_source(sources)))
+        places = [str(Path(source).expanduser().absolute()) for source in each_source(sources)]
+        self.digest = xxhash.xxh3_128_hexdigest(json.dumps(places).encode())  # Of where they are, not what they hold.
         plain: dict[str, SourceFile] = {}
         embedded: list[PhotoFile] = []
         for source, listed in zip(each_source(sources), files or map(source_files, each_source(sources)), strict=True):
@@ -84,6 +97,23 @@ class Photos:
             else UpdnError(f"{self.label} has no photo for image {name!r}.")
             for name, found in zip(names, self.index.resolve(names), strict=True)
         ]
+
+    def hashes(self, photos: Iterable[PhotoFile]) -> dict[str, str]:
+        """The hash of each photo's content, by key, or "" if it can't be read. Untouched files are read only once."""
+        path, memory = cache_folder() / "photos" / f"{self.digest}.json", {}
+        with suppress(UpdnError):
+            memory = read_json(path)
+        states = {photo: photo.state() for photo in photos}
+        new = [photo for photo, state in states.items() if memory.get(photo.key, [None])[0] != state or not state]
+        for photo in tqdm(new, "reading photos", unit=" photos", leave=False, delay=2, disable=None):
+            try:
+                memory[photo.key] = [states[photo], xxhash.xxh3_64_hexdigest(photo.read())]
+            except UpdnError:
+                memory[photo.key] = ["", ""]
+        if new:
+            with suppress(OSError):  # The cache may be read-only.
+                write_json(path, memory, indent=None)
+        return {photo.key: memory[photo.key][1] for photo in states}
 
 
 def each_source(sources: Sources) -> list[str | Path]:

@@ -1,57 +1,82 @@
-"""Spread the extraction of many photos over a machine's threads and processes."""
+"""Photos in, regions out, at the extractor's own rate."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import TypeVar
 
 import torch
-from accelerate import PartialState
-from accelerate.utils import gather_object
 
-from updn.data.features.feature_files import Item
 from updn.data.features.store import Regions
 from updn.data.features.store_writer import checked
+from updn.devices import memory_advice
 from updn.errors import UpdnError
 from updn.modeling.vision.extractor import RegionExtractor
+from updn.modeling.vision.photos import Photo
 
-_PER_PROCESS = 32
+A = TypeVar("A")
+B = TypeVar("B")
+
+Labelled = tuple[str, Photo | Callable[[], bytes] | UpdnError]
+_Pixels = tuple[str, torch.Tensor | UpdnError]
 
 
-def extracted(
-    items: Iterable[Item], extractor: RegionExtractor, state: PartialState
-) -> Iterator[tuple[Item, Regions | UpdnError]]:
-    """Each photo with its regions or its error, in order, on every process."""
-    on_cpu = extractor.device.type == "cpu"
+def stream_regions(
+    extractor: RegionExtractor, photos: Iterable[Labelled]
+) -> Generator[Regions | UpdnError, None, None]:
+    """Each photo's regions or its error, in order. Threads decode a bounded number of photos ahead of the model.
 
-    def prepare(item: Item) -> Any:
+    Args:
+        photos: How messages name each photo, with the photo, a function that reads it, or an error to pass on.
+    """
+
+    def decode(labelled: Labelled) -> _Pixels:
+        label, photo = labelled
         try:
-            pixels = extractor.pixels(item.content, item.where)
+            if isinstance(photo, UpdnError):
+                return label, photo
+            return label, extractor.pixels(photo() if callable(photo) else photo, label)
         except UpdnError as error:
-            return error
-        return extractor([pixels])[0] if on_cpu else pixels
+            return label, error
 
-    def finish(item: Item, result: Any) -> Regions | UpdnError:
-        if isinstance(result, UpdnError):
-            return result
-        try:
-            return checked(Regions(*(part.numpy() for part in result)), item.where)
-        except UpdnError as error:
-            return error
+    def extract(batch: list[_Pixels]) -> list[Regions | UpdnError]:
+        with memory_advice("Free some of the GPU, or pass --device cpu. The photos that are done are kept."):
+            found = iter(extractor([pixels for _, pixels in batch if not isinstance(pixels, UpdnError)]))
+        return [pixels if isinstance(pixels, UpdnError) else _storable(next(found), label) for label, pixels in batch]
 
-    # A photo for each core is faster than all cores on each photo, and decoding overlaps with it.
-    threads = torch.get_num_threads()
-    items, step = iter(items), state.num_processes
+    threads, size = torch.get_num_threads(), getattr(extractor, "batch_size", 1)
+    # A photo for each core is faster than all cores on each photo. A GPU gets one batch while the last is copied back.
+    runners = {"cpu": threads, "cuda": 2}.get(extractor.device.type, 1)
+    decoders = threads if extractor.device.type == "cpu" else min(os.cpu_count() or 1, 16)
     try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            while chunk := list(itertools.islice(items, _PER_PROCESS * step)):
-                mine = chunk[state.process_index :: step]
-                results = list(pool.map(prepare, mine))
-                if not on_cpu:
-                    batch = iter(extractor([one for one in results if not isinstance(one, UpdnError)]))
-                    results = [one if isinstance(one, UpdnError) else next(batch) for one in results]
-                shares = gather_object([list(map(finish, mine, results))])
-                for position, item in enumerate(chunk):
-                    yield item, shares[position % step][position // step]
+        with closing(_ahead(decode, photos, decoders, max(2 * size, decoders))) as decoded:
+            batches = iter(lambda: list(itertools.islice(decoded, size)), [])
+            with closing(_ahead(extract, batches, runners, 2 * runners)) as extracted:
+                yield from itertools.chain.from_iterable(extracted)
     finally:
         torch.set_num_threads(threads)
+
+
+def _storable(found: tuple[torch.Tensor, torch.Tensor], label: str) -> Regions | UpdnError:
+    try:
+        return checked(Regions(*(part.numpy() for part in found)), label)
+    except UpdnError as error:
+        return error
+
+
+def _ahead(work: Callable[[A], B], items: Iterable[A], threads: int, depth: int) -> Generator[B, None, None]:
+    """`map` in threads, which begin at most `depth` items beyond the one that is awaited."""
+    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+    waiting: deque[Future[B]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > depth:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -14,11 +14,14 @@ import xxhash
 
 from updn.data.features.store import Regions
 from updn.data.files import SourceFile
-from updn.data.images import image_key
+from updn.data.images import image_key, image_keys
+from updn.data.photos import distinct_paths
 from updn.errors import UpdnError, brief
 
 FEATURE_SUFFIXES = (".tsv", ".hdf5", ".h5", ".npz", ".pth", ".pt")
 MAX_ROW_BYTES = 100_000_000
+
+_SHARD = re.compile(r".*\.tsv[._-]?(part)?[._-]?\d+(-of-\d+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,23 +31,31 @@ class Item:
     where: str
     key: str
     content: Any  # Bytes, or an array.
-    decode: Callable[[], Regions] | None = None  # None for a photo.
+    decode: Callable[[], Regions] = None  # type: ignore[assignment]
 
     @property
     def stamp(self) -> str:
         return f"{self.key}:{xxhash.xxh3_64_hexdigest(self.content)}"
 
 
-def feature_items(file: SourceFile, siblings: Sequence[SourceFile]) -> Iterator[Item]:
-    """The images in one feature file. `siblings` are searched for an HDF5 file's index."""
-    if file.suffix == ".tsv":
-        yield from _tsv_items(file)
-    elif file.suffix in (".hdf5", ".h5"):
-        yield from _hdf5_items(file, siblings)
-    else:
-        content = file.read()
-        decode = _decode_npz if file.suffix == ".npz" else _decode_pth
-        yield Item(file.label, image_key(file.path.stem), content, partial(decode, content))
+def feature_suffix(file: SourceFile) -> str | None:
+    """The kind of feature file that this is, if it is one. A TSV file may be a numbered shard, as in `a.tsv.0`."""
+    return ".tsv" if _SHARD.fullmatch(file.path.name) else file.suffix if file.suffix in FEATURE_SUFFIXES else None
+
+
+def feature_items(files: Sequence[SourceFile], siblings: Sequence[SourceFile]) -> Iterator[Item]:
+    """The images in some feature files. `siblings` are searched for an HDF5 file's index."""
+    decoders = {".npz": _decode_npz, ".pth": _decode_pth, ".pt": _decode_pth}
+    singles = distinct_paths([file for file in files if file.suffix in decoders])
+    keys = iter(image_keys(path.rpartition(".")[0] for path in singles))
+    for file in files:
+        if file.suffix in decoders:
+            content = file.read()
+            yield Item(file.label, next(keys), content, partial(decoders[file.suffix], content))
+        elif feature_suffix(file) == ".tsv":
+            yield from _tsv_items(file)
+        else:
+            yield from _hdf5_items(file, siblings)
 
 
 def _tsv_items(file: SourceFile) -> Iterator[Item]:
@@ -121,7 +132,8 @@ class _PlainUnpickler(pickle.Unpickler):
 def _hdf5_index(file: SourceFile, siblings: Sequence[SourceFile]) -> list[tuple[int, str]]:
     """(row, image key) pairs, in the order of the rows."""
     pattern = re.compile(re.escape(str(file.path.with_suffix(""))) + r"_imgid2(idx|img)\.pkl")
-    index = next((sibling for sibling in siblings if pattern.fullmatch(str(sibling.path))), None)
+    indexes = [sibling for sibling in siblings if pattern.fullmatch(str(sibling.path))]
+    index = max(indexes, key=lambda one: one.label.startswith(file.label.rpartition(".")[0]), default=None)
     if index is None:
         raise UpdnError(f"{file.label}: its index, {file.path.stem}_imgid2idx.pkl, must lie beside it.")
     content = index.read()
@@ -137,13 +149,23 @@ def _hdf5_items(file: SourceFile, siblings: Sequence[SourceFile]) -> Iterator[It
 
     index = _hdf5_index(file, siblings)
     with file.open() as stream, h5py.File(stream) as arrays:
+        adaptive = "pos_boxes" in arrays  # All images' regions are in one list, and this has each image's span of it.
         for name in "image_features", "spatial_features":
-            if name not in arrays or arrays[name].ndim != 3:
-                raise UpdnError(f"{file.label}: it has no {name!r} array of (images, regions, numbers).")
+            if name not in arrays or arrays[name].ndim != 3 - adaptive:
+                raise UpdnError(
+                    f"{file.label}: it has no {name!r} array of (images, regions, numbers), or `pos_boxes`."
+                )
         # Boxes are read first: inside a zip, every step back starts decompression over.
         features, boxes = arrays["image_features"], arrays["spatial_features"][...][..., :4]
-        if {row for row, _ in index} != set(range(len(features))) or len(boxes) != len(features):
-            raise UpdnError(f"{file.label}: its index does not name each of its {len(features)} rows.")
+        places = _spans(arrays["pos_boxes"][...], len(features), file) if adaptive else range(len(features))
+        if {row for row, _ in index} != set(range(len(places))) or len(boxes) != len(features):
+            raise UpdnError(f"{file.label}: its index does not name each of its {len(places)} rows.")
         for row, key in index:
-            values = features[row]
-            yield Item(f"{file.label}, row {row + 1}", key, values, partial(Regions, values, boxes[row]))
+            values = features[places[row]]
+            yield Item(f"{file.label}, row {row + 1}", key, values, partial(Regions, values, boxes[places[row]]))
+
+
+def _spans(bounds: np.ndarray, regions: int, file: SourceFile) -> Sequence[slice | int]:
+    if bounds.shape[1:] != (2,) or not ((bounds >= 0) & (bounds <= regions)).all():
+        raise UpdnError(f"{file.label}: `pos_boxes` must give each image's start and end among its {regions} regions.")
+    return [slice(start, end) for start, end in bounds.astype(int).tolist()]

@@ -1,6 +1,7 @@
 """Read a feature store: memory-mapped NumPy files, described in docs/features.md."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +45,8 @@ class FeatureStore:
         self.ids: list[str] = images["ids"]
         self.counts = np.array(images["regions"], dtype=np.int64)
         self.starts = np.cumsum(self.counts) - self.counts
-        self._index = ImageIndex(self.ids, self.path, self._same)
+        self.photos: list[str] = images.get("photos", [])  # The hash of each image's photo, where it was extracted.
+        self.missing: dict[str, str] = images.get("missing", {})  # Why each image that was left out is.
         self.features = self._map("features.npy", self.origin["width"])
         self.boxes = self._map("boxes.npy", 4)
 
@@ -57,27 +59,48 @@ class FeatureStore:
             raise UpdnError(f"{self.path / name} is damaged ({brief(error)}). Build the store again.") from error
         return np.asarray(array)
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return type(self), (self.path,)  # A worker process maps the files again; it gets no copy.
+    def __reduce__(self) -> tuple[object, ...]:
+        # A worker process maps the files again; it gets no copy.
+        return type(self), (self.path,), {"missing": self.missing}
 
     def __len__(self) -> int:
         return len(self.ids)
 
+    @cached_property
+    def _index(self) -> ImageIndex:
+        """It has the images that were left out too, so that no other image takes their place."""
+        return ImageIndex([*self.ids, *self.missing], self.path, self._same)
+
     def __contains__(self, image_id: str | int) -> bool:
-        return self._index.find(image_id) >= 0
+        return 0 <= self._index.find(image_id) < len(self)
 
     def __getitem__(self, image_id: str | int) -> Regions:
-        if (row := self._index.find(image_id)) < 0:
-            raise UpdnError(f"{self.path} has no features for image {image_id!r}.")
-        return self.at(row)
+        if image_id not in self:
+            raise UpdnError(self.why_missing(image_id))
+        return self.at(self._index.find(image_id))
+
+    def why_missing(self, image_id: str | int) -> str:
+        if (row := self._index.find(image_id)) >= len(self):
+            return self.missing[self._index.keys[row]]
+        return f"{self.path} has no features for image {image_id!r}."
 
     def at(self, row: int) -> Regions:
         span = slice(self.starts[row], self.starts[row] + self.counts[row])
         return Regions(self.features[span].copy(), self.boxes[span].copy())
 
     def _same(self, row: int, other: int) -> bool:
-        return all(map(np.array_equal, self.at(row), self.at(other)))
+        return max(row, other) < len(self) and all(map(np.array_equal, self.at(row), self.at(other)))
 
     def rows(self, keys: Iterable[str | int]) -> np.ndarray:
         """Each image's position in the store, or -1. A name that fits two images is refused, as are two for one."""
-        return np.array(self._index.positions(keys), dtype=np.int64)
+        rows = np.array(self._index.positions(keys), dtype=np.int64)
+        return np.where(rows < len(self), rows, -1)
+
+    def expect(self, names: Sequence[str], skip_bad: bool) -> None:
+        """Check all the names that will be asked for together. With `skip_bad`, those refused count as missing."""
+        if not skip_bad:
+            self._index.positions(names)
+            return
+        found = zip(names, self._index.resolve(names), strict=True)
+        self.missing |= {name: str(error) for name, error in found if isinstance(error, UpdnError)}
+        del self._index

@@ -2,27 +2,47 @@
 
 import io
 import json
+import logging
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Self, TypedDict
 
 import numpy as np
 import xxhash
 from filelock import FileLock, Timeout
+from tqdm.auto import tqdm
 
-from updn.configuration.origin import Origin
+from updn.configuration.origin import EXTRACTOR_FOLDER, Origin
 from updn.data.features.store import MANIFEST, STORE_VERSION, Regions, partial_folder
 from updn.errors import UpdnError
-from updn.outputs import write_json
+from updn.outputs import replace_files, write_json
+
+logger = logging.getLogger(__name__)
 
 MAX_REGIONS = 4096
 MAX_WIDTH = 16384
 
+_SHOWN = 10  # Skipped images that get a warning of their own.
 _HEADER = 128  # Bytes of a .npy header. NumPy pads it so that the first dimension can grow in place.
-_JOURNAL = "journal.jsonl"
+_JOURNAL, _LOCK = "journal.jsonl", "lock"
+
+
+class _Entry(TypedDict, total=False):
+    """A line of the journal: an image that was stored, one that was skipped, or with only a stamp, a repeat."""
+
+    stamp: str
+    id: str
+    where: str
+    regions: int
+    width: int
+    boxes: bool
+    digest: str
+    photo: str
+    skipped_id: str
+    error: str
 
 
 def checked(regions: Regions, where: str) -> Regions:
@@ -55,14 +75,14 @@ class StoreWriter:
 
     def __init__(self, folder: Path, stack: ExitStack):
         self.folder = folder
+        paths = [folder / name for name in ("features.npy", "boxes.npy", _JOURNAL)]
         self.features, self.boxes, self.journal = (
-            stack.enter_context(os.fdopen(os.open(folder / name, os.O_RDWR | os.O_CREAT, 0o666), "r+b"))
-            for name in ("features.npy", "boxes.npy", _JOURNAL)
+            stack.enter_context(path.open("r+b" if path.exists() else "w+b")) for path in paths
         )
         self.features.seek(_HEADER)
         self.boxes.seek(_HEADER)
-        self.images: dict[str, dict[str, Any]] = {}
-        self.skipped: list[str] = []
+        self.images: dict[str, _Entry] = {}
+        self.skipped: list[_Entry] = []
         self.width = 0
 
     def keep(self, stamp: str, keep_skipped: bool) -> bool:
@@ -84,8 +104,8 @@ class StoreWriter:
             stream.truncate()
         return False
 
-    def add(self, stamp: str, where: str, key: str, regions: Regions) -> None:
-        """Append one image's `checked` regions. An exact repeat is stored once."""
+    def add(self, stamp: str, where: str, key: str, regions: Regions, photo: str = "") -> None:
+        """Append one image's `checked` regions, with the hash of any `photo`. An exact repeat is stored once."""
         count, width = regions.features.shape
         whole_image = np.tile(np.array([0, 0, 1, 1], dtype="<f4"), (count, 1))
         features = regions.features.tobytes()
@@ -95,32 +115,37 @@ class StoreWriter:
             if first["digest"] != digest:
                 raise UpdnError(
                     f"{where}: image {key!r} already came from {first['where']}, with different features. "
-                    "Images are matched by file stem, so rename or remove one of them."
+                    "Rename or remove one of them."
                 )
             return self._log({"stamp": stamp})
         self.features.write(features)
         self.boxes.write(boxes)
-        entry = {"id": key, "where": where, "regions": count, "width": width, "digest": digest}
-        return self._log({"stamp": stamp, "boxes": regions.boxes is not None} | entry)
+        boxed = regions.boxes is not None
+        return self._log(
+            _Entry(
+                stamp=stamp, id=key, where=where, regions=count, width=width, boxes=boxed, digest=digest, photo=photo
+            )
+        )
 
-    def skip(self, stamp: str, error: str) -> None:
-        self._log({"stamp": stamp, "error": error})
+    def skip(self, stamp: str, key: str, error: str) -> None:
+        self._log({"stamp": stamp, "skipped_id": key, "error": error})
 
-    def _log(self, entry: dict[str, Any]) -> None:
+    def _log(self, entry: _Entry) -> None:
         self.journal.write(json.dumps(entry).encode() + b"\n")
         self.journal.flush()
         self._note(entry)
 
-    def _note(self, entry: dict[str, Any]) -> None:
+    def _note(self, entry: _Entry) -> None:
         if "error" in entry:
-            self.skipped.append(entry["error"])
+            self.skipped.append(entry)
         elif "id" in entry:
             self.images[entry["id"]] = entry
             self.width = entry["width"]
 
     def finish(self, origin: Origin) -> None:
+        errors = [entry["error"] for entry in self.skipped]
         if not self.images:
-            raise UpdnError(" ".join(["No image could be read.", *self.skipped[:1]]))
+            raise UpdnError(" ".join(["No image could be read.", *errors[:1]]))
         entries = self.images.values()
         counts = [entry["regions"] for entry in entries]
         for stream, dtype, width in (self.features, "<f2", self.width), (self.boxes, "<f4", 4):
@@ -133,8 +158,13 @@ class StoreWriter:
             stream.write(header.getvalue())
             stream.flush()
             os.fsync(stream.fileno())
-        write_json(self.folder / "images.json", {"ids": list(self.images), "regions": counts}, indent=None)
-        write_json(self.folder / "skipped.json", self.skipped)
+        missing = {
+            key: one["error"] for one in self.skipped if (key := one.get("skipped_id")) and key not in self.images
+        }
+        photos = [entry.get("photo", "") for entry in entries]
+        images = {"ids": list(self.images), "regions": counts, "photos": photos * any(photos), "missing": missing}
+        write_json(self.folder / "images.json", images, indent=None)
+        write_json(self.folder / "skipped.json", errors)
         manifest = {
             "format_version": STORE_VERSION,
             "origin": origin,
@@ -145,40 +175,68 @@ class StoreWriter:
         write_json(self.folder / MANIFEST, manifest)
 
 
+class Filler:
+    """Gives a writer its images, shows the progress, and stops at a bad one unless `skip_bad`."""
+
+    def __init__(self, writer: StoreWriter, skip_bad: bool, total: int | None = None):
+        self.writer, self._skip_bad = writer, skip_bad
+        if done := len(writer.images) + len(writer.skipped):
+            logger.info("Going on after %s images from an earlier attempt.", f"{done:,}")
+        self._progress = tqdm(desc="features", total=total, initial=done, unit=" images", disable=None)
+
+    def put(self, stamp: str, where: str, key: str, result: Regions | UpdnError, photo: str = "") -> None:
+        if not key:
+            result = UpdnError(f"{where}: no image id.")
+        elif isinstance(result, Regions) and self.writer.width not in (0, width := result.features.shape[1]):
+            result = UpdnError(f"{where}: {width}-d features, where those before were {self.writer.width}-d.")
+        if isinstance(result, Regions):
+            self.writer.add(stamp, where, key, result, photo)
+        elif self._skip_bad:
+            if len(self.writer.skipped) < _SHOWN:
+                logger.warning("Skipped %s", result)
+            self.writer.skip(stamp, key, str(result))
+        else:
+            raise UpdnError(f"{result} Fix it, or pass --skip-bad; the work so far is kept.")
+        self._progress.update()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._progress.close()
+        if self.writer.skipped and not kind:
+            logger.warning("Skipped %d in all. The store's skipped.json lists them.", len(self.writer.skipped))
+
+
 def _digest(*parts: bytes) -> str:
     return xxhash.xxh3_64_hexdigest(b"".join(parts))
 
 
 def require_free(output: Path, overwrite: bool) -> None:
     """Refuse to write a store over anything but nothing or, if asked, an earlier store."""
+    folder = partial_folder(output)
     if (output / MANIFEST).is_file():
         if not overwrite:
             raise UpdnError(f"{output} is already a feature store. Pass --overwrite to replace it.")
-    elif output.exists() and (not output.is_dir() or any(output.iterdir())):
+    elif output.exists() and (not output.is_dir() or any(output.iterdir())) and not (folder / MANIFEST).exists():
         raise UpdnError(f"{output} exists and is not a feature store. Choose a new or empty folder.")
-    folder = partial_folder(output)
-    if folder.exists() and not (folder / "lock").exists() and any(folder.iterdir()):
+    names = {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name} if folder.exists() else set()
+    if names and not names & {_JOURNAL, _LOCK}:
         raise UpdnError(f"{folder} is in the way: the store is built there. Move it, or choose another name.")
 
 
 @contextmanager
-def writing_store(output: Path) -> Iterator[StoreWriter]:
-    """A writer whose files, once it has finished, move to `output`."""
-    folder = partial_folder(output)
+def writing_store(output: Path, folder: Path | None = None) -> Iterator[StoreWriter]:
+    """A writer in `folder` whose files, once it has finished, move to `output`. Other files there stay."""
+    folder = folder or partial_folder(output)
     folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(folder / "lock", timeout=0))
-        except Timeout:
-            raise UpdnError(f"Another process is writing {output}.") from None
-        (folder / MANIFEST).unlink(missing_ok=True)
-        yield StoreWriter(folder, stack)
-        # File by file, so that anything of the user's inside an overwritten store stays.
-        output.mkdir(exist_ok=True)
-        (output / MANIFEST).unlink(missing_ok=True)
-        for path in sorted(folder.rglob("*"), key=lambda path: path.name == MANIFEST):
-            if path.is_file() and path.name not in (_JOURNAL, "lock"):
-                target = output / path.relative_to(folder)
-                target.parent.mkdir(exist_ok=True)
-                shutil.move(path, target)
+    try:
+        lock = FileLock(folder / _LOCK, timeout=0).acquire()
+    except Timeout:
+        raise UpdnError(f"Another process is writing {output}.") from None
+    with lock:
+        shutil.rmtree(folder / EXTRACTOR_FOLDER, ignore_errors=True)
+        with ExitStack() as stack:  # Windows moves no open file.
+            yield StoreWriter(folder, stack)
+        replace_files(folder, output, MANIFEST, leave=(_JOURNAL, _LOCK))
     shutil.rmtree(folder)

@@ -26,27 +26,43 @@ def check_output(
         ours: Whether an existing file is one that updn wrote for this same purpose, which needs no `overwrite`.
     """
     path = Path(path).expanduser()
+    if path.exists() and not path.is_file():
+        raise UpdnError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Name a file as {option}.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UpdnError(f"{path} can't be written: {folder} is not a folder that you may write to.")
     if not path.exists():
         return path
-    if path.is_dir():
-        raise UpdnError(f"{path} is a folder. Name a file as {option}.")
-    if ours and ours(path):
-        return path
-    for source in (Path(one).expanduser() for one in inputs if isinstance(one, str | os.PathLike)):
-        if source.exists() and any(map(source.samefile, [path, *path.resolve().parents])):
-            raise UpdnError(f"{option} would overwrite {path}, which is an input. Choose another file.")
-    if not overwrite:
+    is_ours = False
+    with suppress(OSError, ValueError):  # A stranger's file may be anything.
+        is_ours = bool(ours and ours(path))
+    # A file of ours may lie in a folder that is read, as a report does in its study's.
+    places = [path] if is_ours else [path, folder, *folder.resolve().parents, *path.resolve().parents]
+    if any(source.samefile(place) for source in _existing(inputs) for place in places):
+        raise UpdnError(f"{option} would overwrite {path}, which is an input. Choose another file.")
+    if not (overwrite or is_ours):
         raise UpdnError(f"{path} exists. Choose another {option}, or pass --overwrite.")
     return path
 
 
+def _existing(inputs: Iterable[object]) -> Iterator[Path]:
+    """Those that are local paths. Others are Hub names, or tables and photos in memory."""
+    for one in inputs:
+        if isinstance(one, list | tuple):
+            yield from _existing(one)
+        elif isinstance(one, str | os.PathLike) and os.path.exists(path := os.path.expanduser(one)):  # noqa: PTH110, PTH111
+            yield Path(path)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file that appears whole or not at all."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    """Write a file that appears whole or not at all. It keeps the permissions of the one that it replaces."""
+    temporary = path.with_name(f".{path.name[:40]}.{os.urandom(4).hex()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with temporary.open("wb") as stream:
+            with suppress(OSError):  # There is none, or the file system has no permissions.
+                shutil.copymode(path, temporary)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import photo
+from helpers import photo, python
 from PIL import Image, ImageDraw
 
 from updn import FeatureStore, UpdnError, load_model
@@ -42,6 +42,49 @@ def test_photos_open_as_their_owner_sees_them():
         for given in content, Image.open(io.BytesIO(content)):
             assert np.array_equal(open_photo(given), expected.convert("RGB"))
     assert np.array_equal(open_photo(np.array(upright)), upright)
+
+
+RAMP = np.tile(np.arange(256), (4, 1))
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ((RAMP * 4095 / 255).round().astype("u2"), "PNG"),
+        ((RAMP * 1023 / 255).round().astype(">u2"), "TIFF"),
+        ((RAMP + 32_000).astype("u2"), "PNG"),
+        (RAMP.astype("i4"), "TIFF"),
+        ((RAMP * 8 - 1024).astype("i4"), "TIFF"),
+        ((RAMP * 8_000_000).astype("i4"), "TIFF"),
+        (RAMP.astype("f4"), "TIFF"),
+        ((RAMP * 1e-6).astype("f4"), "TIFF"),
+        ((RAMP / 100 - 1).astype("f4"), "TIFF"),
+        ((RAMP * 257).astype("f4"), "TIFF"),
+    ],
+)
+def test_deep_photos_keep_their_content(values, kind):
+    for given in saved(Image.fromarray(values), kind), values, np.dstack([values] * 3):
+        assert np.array_equal(np.array(open_photo(given))[..., 1], RAMP)
+
+
+def test_flat_and_partly_undefined_photos():
+    assert open_photo(np.full((2, 2), 0.4)).getpixel((0, 0)) == (102, 102, 102)
+    assert np.array(open_photo(np.array([[np.nan, 0, 0.2, 1, np.inf]])))[0, :, 0].tolist() == [0, 0, 51, 255, 255]
+
+
+def test_heic_is_read_upright():
+    upright, exif = Image.linear_gradient("L").resize((64, 128)).convert("RGB"), Image.Exif()
+    exif[0x0112] = 6
+    content = saved(upright.transpose(Image.Transpose.ROTATE_90), "HEIF", exif=exif.tobytes(), quality=95)
+    assert np.abs(np.array(open_photo(content), int) - upright).mean() < 5
+    with pytest.raises(UpdnError, match="The photo"):
+        open_photo(content[: len(content) // 2])
+
+
+def test_a_saved_model_does_not_need_the_heic_library():
+    assert "pillow_heif" not in transformers.dynamic_module_utils.get_imports(photos.__file__)
+    without = "import sys; sys.modules['pillow_heif'] = None; import runpy; runpy.run_path(sys.argv[1])"
+    python("-c", without, photos.__file__)
 
 
 def test_a_200_megapixel_photo_opens_and_a_larger_one_is_refused(monkeypatch):

@@ -61,7 +61,7 @@ def push_to_hub(
         plans[name] = files
     if not dry_run:
         for name, files in plans.items():
-            upload(files, name, private=not public, token=token)
+            upload(files, name, public, token)
     return {name: list(files) for name, files in plans.items()}
 
 

@@ -1,5 +1,7 @@
 """Open a photo as its owner sees it: upright, 8-bit RGB, transparency on white."""
 
+import contextlib
+import importlib
 import io
 import os
 import threading
@@ -9,10 +11,11 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from updn.errors import UpdnError, brief
 
+with contextlib.suppress(ImportError):  # Imported by name, or Transformers would demand it of every saved model.
+    importlib.import_module("pillow_heif").register_heif_opener()
+
 MAX_PIXELS = 500_000_000
-
 Photo = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
-
 _pillow_limit = threading.Lock()
 
 
@@ -20,25 +23,24 @@ def open_photo(photo: Photo, label: str | None = None) -> Image.Image:
     """Decode a path, file content, array or PIL image. `label` names it in errors."""
     label = label or (os.fspath(photo) if isinstance(photo, str | os.PathLike) else "The photo")
     try:
-        image = _open(photo)
-        if image.width * image.height > MAX_PIXELS:
+        if (image := _open(photo)).width * image.height > MAX_PIXELS:
             raise ValueError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
-        return _to_rgb(ImageOps.exif_transpose(image))
-    except FileNotFoundError:
-        raise UpdnError(f"{label}: no such file.") from None
-    except UnidentifiedImageError:
-        raise UpdnError(f"{label}: not a photo that Pillow can read. Save it as JPEG or PNG.") from None
-    except (OSError, ValueError, SyntaxError, TypeError, Image.DecompressionBombError) as error:
+        image = ImageOps.exif_transpose(image)
+        image = _eight_bit(np.asarray(image)) if image.mode[0] in "FI" else image  # `convert` would clip these.
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image if image.mode == "RGB" else image.convert("RGB")
+    except (FileNotFoundError, UnidentifiedImageError) as error:
+        cause = "no such file" if error.errno else "not a photo that Pillow can read. Save it as JPEG or PNG"
+        raise UpdnError(f"{label}: {cause}.") from None
+    except Exception as error:  # Each decoder raises its own kinds.
         raise UpdnError(f"{label}: unreadable photo ({brief(error)}).") from error
 
 
 def _open(photo: Photo) -> Image.Image:
-    if isinstance(photo, Image.Image):
-        return photo
     if not isinstance(photo, str | os.PathLike | bytes):
-        return Image.fromarray(np.asarray(photo))
-    # Pillow's own limit is global, and below what some phones produce.
-    with _pillow_limit:
+        return photo if isinstance(photo, Image.Image) else _eight_bit(np.asarray(photo))
+    with _pillow_limit:  # Pillow's own limit is global, and below what some phones produce.
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             return Image.open(io.BytesIO(photo) if isinstance(photo, bytes) else photo)
@@ -46,12 +48,11 @@ def _open(photo: Photo) -> Image.Image:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F" or image.mode.startswith("I"):
-        # `convert` would clip these at 255 rather than scale them.
-        values = np.asarray(image, dtype=np.float32)
-        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def _eight_bit(values: np.ndarray) -> Image.Image:
+    """Scale from the least usual depth that holds the values or, if they fill little of any, from their own range."""
+    if values.dtype != np.uint8:
+        low, high = float((finite := values[np.isfinite(values)]).min()), float(finite.max())
+        white = next((2**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if low >= 0 and high < 2**bits - 1 + 1e-3), 0)
+        low, high = (0, white) if white and (high == low or high - low > white / 16) else (low, high)
+        values = np.nan_to_num((values.astype(np.float64) - low) * (255 / (high - low or 1))).round().clip(0, 255)
+    return Image.fromarray(values.astype(np.uint8))

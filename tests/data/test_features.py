@@ -54,6 +54,9 @@ def write_layout(layout, folder):
             arrays["image_features"] = [IMAGES[n][0] for n in (3, 1, 2)]
             arrays["spatial_features"] = [np.hstack([IMAGES[n][1], np.ones((3, 2), "f4")]) for n in (3, 1, 2)]
         (folder / "train36_imgid2idx.pkl").write_bytes(pickle.dumps({1: 1, 2: 2, 3: 0}, protocol=0))
+    elif layout == "header":
+        rows = ["\t".join([str(n), *line.split("\t")[::-1]]) for n, line in enumerate(tsv(IMAGES).splitlines())]
+        (folder / "a.tsv").write_text("\n".join(["\ufeff\tfeatures\tboxes\tnum_boxes\timg_h\timg_w\tImage ID", *rows]))
     elif layout == "shards":
         for n, name in enumerate(["train.tsv.0", "train.tsv.10", "val.tsv"], 1):
             (folder / name).write_text(tsv({n: IMAGES[n]}))
@@ -81,7 +84,9 @@ def assert_holds(store, images, boxes=True):
 
 
 @pytest.mark.parametrize("zipped", [False, True])
-@pytest.mark.parametrize("layout", "bottom-up lxmert shards hdf5 adaptive-hdf5 npz pth pth-without-boxes".split())
+@pytest.mark.parametrize(
+    "layout", "bottom-up lxmert header shards hdf5 adaptive-hdf5 npz pth pth-without-boxes".split()
+)
 def test_every_layout_gives_the_same_store(layout, zipped, tmp_path):
     source = write_layout(layout, tmp_path / "source")
     source = shutil.make_archive(source, "zip", source) if zipped else source
@@ -121,6 +126,7 @@ def test_real_bottom_up_features(real_data, tmp_path):
     [
         (tsv({2: image(2)})[:-30] + "\n", "corrupt or truncated"),
         ("2\t1\t1\n", "3 columns"),
+        (tsv({2: image(2)}).replace("\t200\t", "\tinf\t"), "image size of inf"),
         (tsv({2: (np.full((3, 5), np.nan), image(2)[1])}), "NaN"),
         (tsv({2: (np.full((3, 5), 1e5), image(2)[1])}), "too large for 16 bits"),
         (tsv({2: image(2, width=6)}), "6-d features"),
@@ -176,11 +182,11 @@ def test_pickles_cannot_run_code(layout, tmp_path):
 def test_an_interrupted_import_goes_on(damaged, again, tmp_path, monkeypatch):
     source, decode, calls = write_layout("bottom-up", tmp_path / "source"), feature_files._decode_tsv, []
 
-    def interrupted_once(line):
+    def interrupted_once(line, header):
         calls.append(line)
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return decode(line)
+        return decode(line, header)
 
     monkeypatch.setattr(feature_files, "_decode_tsv", interrupted_once)
     with pytest.raises(KeyboardInterrupt):

@@ -7,7 +7,7 @@ from base64 import b64decode
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 import xxhash
@@ -21,6 +21,10 @@ from updn.errors import UpdnError, brief
 FEATURE_SUFFIXES = (".tsv", ".hdf5", ".h5", ".npz", ".pth", ".pt")
 MAX_ROW_BYTES = 100_000_000
 
+_TSV_COLUMNS = {
+    6: ["image_id", "image_w", "image_h", "num_boxes", "boxes", "features"],
+    10: ["image_id", "image_h", "image_w", *["labels"] * 4, "num_boxes", "boxes", "features"],
+}
 _SHARD = re.compile(r".*\.tsv[._-]?(part)?[._-]?\d+(-of-\d+)?", re.IGNORECASE)
 
 
@@ -59,40 +63,47 @@ def feature_items(files: Sequence[SourceFile], siblings: Sequence[SourceFile]) -
 
 
 def _tsv_items(file: SourceFile) -> Iterator[Item]:
-    rows = 0
+    rows, header = 0, []
     with file.open() as stream:
         buffered = io.BufferedReader(stream, 1 << 20)
         for number, line in enumerate(iter(partial(buffered.readline, MAX_ROW_BYTES), b""), 1):
             if len(line) == MAX_ROW_BYTES:
                 raise UpdnError(f"{file.label}, row {number}: over the limit of {MAX_ROW_BYTES:,} bytes a row.")
-            name = line[:1000].partition(b"\t")[0].decode("utf-8-sig", "replace").strip(' "')
-            if not line.isspace() and not (number == 1 and name.lower() in ("image_id", "img_id")):
-                rows += 1
-                yield Item(f"{file.label}, row {number}", image_key(name), line, partial(_decode_tsv, line))
+            if number == 1 and (header := _header(line)):
+                continue
+            if not line.isspace():
+                rows, place = rows + 1, header.index("image_id") if header else 0
+                cell = b"".join((line if place else line[:1000]).split(b"\t", place + 1)[place : place + 1])
+                key = image_key(cell.decode("utf-8-sig", "replace").strip().strip('"'))
+                yield Item(f"{file.label}, row {number}", key, line, partial(_decode_tsv, line, header))
     if not rows:
-        raise UpdnError(f"{file.label}: the file is empty.")
+        raise UpdnError(f"{file.label}: the file is empty, or has only a header.")
 
 
-def _decode_tsv(line: bytes) -> Regions:
+def _header(line: bytes) -> list[str]:
+    """The columns' names, if this line has them. Most files have none."""
+    cells = line[:1000].decode("utf-8-sig", "replace").lower().split("\t")
+    names = [cell.strip().strip('"').replace(" ", "_").replace("img_", "image_") for cell in cells]
+    return names if "image_id" in names else []
+
+
+def _decode_tsv(line: bytes, header: list[str]) -> Regions:
     cells = [cell.strip(b' "') for cell in line.rstrip().split(b"\t")]
-    if len(cells) == 6:
-        _, width, height, count, boxes, features = cells
-    elif len(cells) == 10:
-        _, height, width, *_, count, boxes, features = cells
-    elif line.lstrip().startswith(b"<"):
+    if line.lstrip().startswith(b"<"):
         raise ValueError("this is a web page; download the file again")
-    else:
+    if not header and len(cells) not in _TSV_COLUMNS:
         raise ValueError(f"{len(cells)} columns, where bottom-up files have 6 and LXMERT's 10")
+    row = dict(zip(header or _TSV_COLUMNS[len(cells)], cells, strict=False))
 
-    def array(cell: bytes) -> np.ndarray:
-        return np.frombuffer(b64decode(cell, validate=True), "<f4").reshape(int(count), -1)
+    def array(name: str) -> np.ndarray:
+        return np.frombuffer(b64decode(row[name], validate=True), "<f4").reshape(int(float(row["num_boxes"])), -1)
 
-    return Regions(array(features), _scaled(array(boxes), width, height))
+    return Regions(array("features"), _scaled(array("boxes"), row["image_w"], row["image_h"]))
 
 
-def _scaled(boxes: np.ndarray, width: Any, height: Any) -> np.ndarray:
+def _scaled(boxes: np.ndarray, width: SupportsFloat | bytes, height: SupportsFloat | bytes) -> np.ndarray:
     size = np.array([float(width), float(height)] * 2, dtype=np.float32)
-    if not (size > 0).all():
+    if not ((size > 0) & np.isfinite(size)).all():
         raise ValueError(f"an image size of {size[0]:g}×{size[1]:g}")
     return boxes / size
 

@@ -47,6 +47,11 @@ def stream_regions(
             found = iter(extractor([pixels for _, pixels in batch if not isinstance(pixels, UpdnError)]))
         return [pixels if isinstance(pixels, UpdnError) else _storable(next(found), label) for label, pixels in batch]
 
+    photos = iter(photos)
+    if len(first := list(itertools.islice(photos, 2))) < 2:  # A lone photo gets all the cores.
+        yield from extract(list(map(decode, first)))
+        return
+    photos = itertools.chain(first, photos)
     threads, size = torch.get_num_threads(), getattr(extractor, "batch_size", 1)
     # A photo for each core is faster than all cores on each photo. A GPU gets one batch while the last is copied back.
     runners = {"cpu": threads, "cuda": 2}.get(extractor.device.type, 1)

@@ -15,23 +15,32 @@ PHOTO_SUFFIXES = frozenset(
 )
 
 _NUMBERED = re.compile(r"(coco_[a-z-]+\d{4}_)?0*(\d+)", re.IGNORECASE | re.ASCII)
+_SUFFIX = rf"(?:\.(?i:{'|'.join(sorted(suffix[1:] for suffix in PHOTO_SUFFIXES))}))"
+_ORDINARY = re.compile(rf"((?:[\w-]++/)*+)([\w-]++){_SUFFIX}?", re.ASCII)  # It needs no tidying.
 # Python keeps the bytes of a file name that is not UTF-8 as surrogates. They are read as Latin-1.
 _LATIN_1 = {0xDC00 + byte: byte for byte in range(128, 256)}
 
 
 def image_key(name: str | int) -> str:
     """What identifies an image: its path without the suffix. Digits are a number, and so is a whole COCO name."""
-    *folders, file = _parts(name)
-    stem = _stem(file)
+    if ordinary := _ORDINARY.fullmatch(str(name)):
+        folder, stem = ordinary.groups()
+    else:
+        *folders, file = _parts(name)
+        folder, stem = "/".join([*folders, ""]), _stem(file)
     if numbered := _NUMBERED.fullmatch(stem):
-        folders, stem = [] if numbered[1] else folders, numbered[2]
-    return "/".join([*folders, stem])
+        return numbered[2] if numbered[1] else folder + numbered[2]
+    return folder + stem
 
 
 def image_keys(names: Iterable[str | int]) -> list[str]:
     """The `image_key` of each name, except that files which would share one (`a.jpg`, `a.png`) keep their names."""
     names = list(names)
-    keys = {name: image_key(name) for name in dict.fromkeys(names)}
+    plain = list(map(image_key, names))
+    text = "\n".join(plain)
+    if len(set(plain)) == len(set(names)) and text.isascii() and not re.search(f"{_SUFFIX}$", text, re.MULTILINE):
+        return plain
+    keys = dict(zip(names, plain, strict=True))
     files: dict[str, dict[str | int, str]] = defaultdict(dict)
     for name, key in keys.items():
         if name != key and _is_file((parts := _parts(name))[-1]):

@@ -180,7 +180,7 @@ def test_mapped_columns_splits_and_groups(tmp_path):
     path = write(tmp_path / "all.csv", text)
     with pytest.raises(UpdnError, match="no question column among Bild, Frage"):
         load_questions(path)
-    data = load_questions(path, {"image": "bild", "question": "Frage", "answer": "Antwort"})
+    data = load_questions(path, {"image": "bild", "question": "Frage", "answer": "Antwort", "group": "group"})
     assert {name: split["question"][:] for name, split in data.items()} == {
         "train": ["Is it?"], "test": ["Why?", "How come?"], "ori": ["Why?"], "rep": ["How come?"]
     }  # fmt: skip
@@ -201,10 +201,10 @@ def test_mapped_columns_splits_and_groups(tmp_path):
         ("a.csv", "image,question,answer\n,a,b\n", "line 2: no image id"),
         ("a.csv", "id,image,question,answer\n1,1,a,b\n1,2,a,b\n", r"line 3: question id 1 is also .*line 2"),
         ("a.csv", "image,question,answers\n1,a,red|blue\n", "one answer or several"),
-        ("a.csv", "image,question,answers\n1,a,['red' 'blue']\n", "not a list of answers"),
+        ("a.csv", "image,question,answers\n1,a,['red' ... 'blue']\n", "not a whole list of answers"),
         ("a.csv", "image,question,answer,Answer\n1,a,b,c\n", "2 columns could be the answers"),
         ("a.csv", "image,question,answer,split\n1,a,b,later\n", "line 2: the split must be"),
-        ("a.csv", "image,question,answer\n1,café,b\n".encode("cp1252"), "line 2: not UTF-8"),
+        ("a.csv", b"\0\1\2 no text", "not text in UTF-8"),
         ("a.csv", f"image,question,answer\n1,{'a' * 10_001},b\n", "line 2: the question is over the limit"),
         ("a.csv", "image,question,answer\n1,,b\n2,,b\n", "line 2: the question is empty"),
         (
@@ -213,7 +213,8 @@ def test_mapped_columns_splits_and_groups(tmp_path):
             "no ans",
         ),
         ("a.parquet", "not parquet", "not a whole Parquet"),
-        ("a.xlsx", "x", "must be in one of"),
+        ("a.xlsx", "x", "not a whole Excel workbook"),
+        ("a.doc", "x", "must be in one of"),
     ],
 )
 def test_bad_files_name_their_fault(name, content, message, tmp_path):
@@ -248,7 +249,7 @@ def test_the_cache_is_used_and_never_stale(tmp_path, monkeypatch):
     path = write_jsonl(tmp_path / "a.jsonl", ROWS)
     first = load_tables(path)
     with monkeypatch.context() as patch:
-        patch.delattr(questions, "_read")
+        patch.delattr(questions, "read_tables")
         assert load_tables(path) == first
     path.write_text(path.read_text().replace("yes", "yep"))
     assert load_questions(path)["train"]["answers"][1] == ["yep"] * 10

@@ -17,8 +17,8 @@ def source(tmp_path):
     for n in range(600):
         opening = rng.choice(["What color is the", "Which tone has the", "What shade was that"])
         row = {"image": n, "answer": rng.choice(["red", "green", "blue", "pink"]), "group": f"g{n}"}
-        rows.append(row | {"question": f"{opening} {rng.choice(['cup', 'hat'])}?"})
-        rows += [row | {"question": "Name its color now"}] * (n % 4 == 0)
+        rows.append(row | {"question": f"{opening} {rng.choice(['cup', 'hat'])}?", "is_rephrasing": False})
+        rows += [row | {"question": "Name its color now", "is_rephrasing": True}] * (n % 4 == 0)
     return write_jsonl(tmp_path / "all.jsonl", rows)
 
 

@@ -1,47 +1,92 @@
 """Results as text for a terminal."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from updn.metrics.results import ANSWER_TYPES, CONTROLS, FEW
+from updn.metrics.rules import MEANINGS
 from updn.text import COCO_MARK, COCO_NOTE
 
-_TYPES = ("yes/no", "number", "other")
+Figures = Mapping[str, Any]  # A `SplitResult`, with whatever a command adds to it.
+
+_LOW_REACH = 90  # Percent. Above it, the model's list of answers is not what holds it back.
+_COUNTS = {
+    "cut": "cut short for the model",
+    "with_unknown_words": "with a word that the model does not know",
+    "left_out": "left out by the scoring rule",
+    "skipped": "left out as bad",
+}
 
 
-def table(rows: list[list[Any]], header: list[str], digits: int = 1) -> str:
+def table(rows: Sequence[Sequence[object]], header: Sequence[str], digits: int = 1) -> str:
     from tabulate import tabulate
 
     return tabulate(rows, header, floatfmt=f".{digits}f", intfmt=",", preserve_whitespace=True)
 
 
-def _row(label: str, figures: dict[str, Any]) -> list[Any]:
-    return [label, figures.get("count"), figures["accuracy"], *map(figures["by_answer_type"].get, _TYPES)]
+def _accuracies(title: str, rows: Sequence[tuple[str, Figures]]) -> str:
+    """Accuracy overall and by answer type. A figure from few questions has their number beside it."""
+    from tabulate import tabulate
+
+    columns = [
+        [label for label, _ in rows],
+        [f"{figures['count']:,}" if "count" in figures else "" for _, figures in rows],
+        [f"{figures['accuracy']:.1f}" for _, figures in rows],
+    ]
+    for kind in ANSWER_TYPES:
+        values = [figures["by_answer_type"].get(kind) for _, figures in rows]
+        counts = [figures.get("count_by_answer_type", {}).get(kind, FEW) for _, figures in rows]
+        notes = [f" (n={count})" * (count < FEW) for count in counts]
+        cells = zip(values, notes, strict=True)
+        columns.append(["" if one is None else f"{one:.1f}{note:{max(map(len, notes))}}" for one, note in cells])
+    header, sides = [title, "questions", "overall", *ANSWER_TYPES], ["left", *["right"] * 5]
+    return tabulate(zip(*columns, strict=True), header, colalign=sides, disable_numparse=True, preserve_whitespace=True)
 
 
-def scores(splits: dict[str, dict[str, Any]]) -> str:
-    """Each split's accuracy, over that of its controls."""
-    rows = []
+def scores(splits: Mapping[str, Figures], all_slices: bool = False) -> str:
+    """Each split's accuracy, over that of its controls and slices. Those by a column's values need `all_slices`."""
+    rows, notes = [], []
     for name, figures in splits.items():
-        rows.append(_row(name + COCO_MARK * figures.get("coco_pretrained", False), figures))
-        others = figures.get("controls", {}) | {name: figures[name] for name in ["swapped_images"] if name in figures}
-        rows += [_row(f"  {control.replace('_', ' ')}", values) for control, values in others.items()]
-    lines = [table(rows, ["accuracy, %", "questions", "overall", *_TYPES]) if rows else "No split was scored."]
-    for rule, meaning in (
-        ("any-match", "any reference counts in full"),
-        ("soft-scores", "the file's own scores count"),
-        ("mixed", "it differs by question"),
-    ):
-        if names := [name for name, figures in splits.items() if figures["rule"] == rule]:
+        rows.append((name + COCO_MARK * figures.get("coco_pretrained", False), figures))
+        rows += [(f"  {CONTROLS[control]}", values) for control, values in figures.get("controls", {}).items()]
+        rows += [("  swapped images", figures["swapped_images"])] if "swapped_images" in figures else []
+        slices = figures.get("slices", {}).items()
+        rows += [(f"  slice {label}", values) for label, values in slices if all_slices or "=" not in label]
+        notes += [f"{name}: {note}" for note in _notes(figures)]
+    lines = [_accuracies("accuracy, %", rows) if rows else "No split was scored.", *notes]
+    for rule, meaning in MEANINGS.items():
+        if rule != "official" and (names := [name for name, figures in splits.items() if figures["rule"] == rule]):
             lines.append(f"Scoring rule for {', '.join(names)}: {rule} ({meaning}).")
     if any(figures.get("coco_pretrained") for figures in splits.values()):
         lines.append(f"{COCO_MARK} {COCO_NOTE}")
     return "\n".join(lines)
 
 
-def entry(figures: dict[str, Any]) -> str:
+def _notes(figures: Figures) -> list[str]:
+    """What a reader must know to read a split's accuracy rightly."""
+    notes = []
+    if len(benchmark := figures.get("benchmark", {})) > 1:
+        notes.append(", ".join(f"{name} {value:.2f}" for name, value in benchmark.items()) + ".")
+    if figures.get("normalized_accuracy", 0) >= figures["accuracy"] + 0.1:
+        notes.append(
+            f"{figures['normalized_accuracy']:.1f} with all answers normalised. "
+            "The rule compares some as they are spelled, capitals included."
+        )
+    if figures.get("reachable", 100) < _LOW_REACH:
+        notes.append(f"at most {figures['reachable']:.1f} is reachable with the answers that the model can give.")
+    for key, what in _COUNTS.items():
+        if count := figures.get(key):
+            notes.append(f"{count:,} question{'s' * (count > 1)} {what}.")
+    if count := figures.get("extra_predictions"):
+        notes.append(f"{count:,} extra prediction{'s' * (count > 1)}, for questions that it does not have.")
+    return notes
+
+
+def entry(figures: Figures) -> str:
     """One split, with whichever probes it has."""
     if "accuracy" not in figures:
         return f"The {figures['split']} split has no answers, so there is no accuracy."
-    lines = [scores({figures["split"]: figures})]
+    lines = [scores({figures["split"]: figures}, all_slices=True)]
     if "intervals" in figures:
         lines.append("95% interval of the overall accuracy: {:.1f} to {:.1f}".format(*figures["intervals"]["accuracy"]))
     if (alone := figures.get("question_type_only")) and alone["percent_acc"] is not None:
@@ -49,15 +94,15 @@ def entry(figures: dict[str, Any]) -> str:
     if (keywords := figures.get("keyword_similarity")) and keywords["count"]:
         lines.append("Similarity to keywords: {mean:.2f} ({without_keywords:,} questions have none)".format(**keywords))
     if rephrased := figures.get("rephrasings"):
-        rows = [[*_row(side, rephrased[side]), rephrased[side]["mean_length"]] for side in ("ori", "rep")]
-        lines += ["", table(rows, ["rephrasings", "questions", "overall", *_TYPES, "words"])]
+        lines += ["", _accuracies("rephrasings", [(side, rephrased[side]) for side in ("ori", "rep")])]
+        lines.append("Words in a question: ori {ori[mean_length]:.1f}, rep {rep[mean_length]:.1f}".format(**rephrased))
         lines.append("Consensus: " + ", ".join(f"CS({k}) {value:.1f}" for k, value in rephrased["consensus"].items()))
         if "similarity" in rephrased:
             lines.append(f"Similarity to rephrasings: {rephrased['similarity']['mean']:.2f}")
     return "\n".join(lines)
 
 
-def variants(rows: list[dict[str, Any]]) -> str:
+def variants(rows: Sequence[Mapping[str, Any]]) -> str:
     cells = [
         [
             row["name"] + COCO_MARK * row["coco_pretrained"],
@@ -79,7 +124,7 @@ def variants(rows: list[dict[str, Any]]) -> str:
     )
 
 
-def split_report(report: dict[str, Any]) -> str:
+def split_report(report: Mapping[str, Any]) -> str:
     labels = {
         "prior_distance": "distance between train and test priors",
         "prior_accuracy_train": "accuracy of the training prior on train",

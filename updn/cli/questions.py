@@ -34,12 +34,13 @@ def add_scoring_options(sub: argparse.ArgumentParser) -> None:
 
 
 def declare(add: Add) -> None:
-    sub = add(split, "column", "json", "overwrite")
+    sub = add(split, "column", "json", "overwrite", "skip-bad")
     sub.add_argument("data", metavar="DATA", help=DATA)
     sub.add_argument("--output", metavar="DIR", required=True)
     sub.add_argument("--test-share", type=float, default=1 / 3, metavar="SHARE", help="default: a third")
     sub.add_argument("--seed", type=int, default=0, metavar="N")
 
-    sub = add(score, "data", "split", "column", "json")
-    sub.add_argument("predictions", metavar="PREDICTIONS", help='[{"question_id": ..., "answer": ...}]')
+    sub = add(score, "data", "split", "column", "json", "skip-bad")
+    add_scoring_options(sub)
+    sub.add_argument("predictions", metavar="PREDICTIONS", help="a table of question_id and answer, in any format")
     sub.add_argument("--originals", metavar="FILE", help="predictions for ori, to compare with those for rep")

@@ -1,11 +1,12 @@
 """Find and open users' files, plain, gzipped or inside a zip."""
 
 import gzip
+import io
 import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -15,8 +16,6 @@ import xxhash
 
 from updn.errors import UpdnError, brief
 
-# Formats that Pillow can't read are listed too, so that they are reported and not passed over.
-
 MAX_FILE_BYTES = 2_000_000_000  # For files that are read whole. Features are streamed.
 
 
@@ -24,16 +23,23 @@ MAX_FILE_BYTES = 2_000_000_000  # For files that are read whole. Features are st
 class SourceFile:
     """One file, wherever it lies."""
 
-    path: PurePosixPath  # Relative to what the user named, without any ".gz".
+    path: PurePosixPath  # Relative to what the user named, or to its zip, without any ".gz".
     label: str  # How messages name it.
     opener: Callable[[], IO[bytes]]
     gzipped: bool = False
     stamp: str | None = None  # What identifies the content, where that is known without reading it.
+    archive: PurePosixPath | None = None  # Its zip, relative to what the user named, without ".zip".
+    seeker: Callable[[], IO[bytes]] | None = None  # Opens a remote file for reading parts, without fetching it all.
 
     @classmethod
     def of(cls, path: str, label: str, opener: Callable[[], IO[bytes]], stamp: str | None = None) -> "SourceFile":
         gzipped = path.lower().endswith(".gz")
-        return cls(PurePosixPath(path[:-3] if gzipped else path), label, opener, gzipped, stamp)
+        printable = label.encode(errors="backslashreplace").decode()  # A file's name may not be UTF-8.
+        return cls(PurePosixPath(path[:-3] if gzipped else path), printable, opener, gzipped, stamp)
+
+    @property
+    def full_path(self) -> PurePosixPath:
+        return self.archive / self.path if self.archive else self.path
 
     def version(self) -> str:
         """A text that changes whenever the content does."""
@@ -55,15 +61,16 @@ class SourceFile:
         try:
             with self.opener() as stream:
                 yield gzip.GzipFile(fileobj=stream) if self.gzipped else stream
-        except (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError) as error:
+        except (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError) as error:
             raise UpdnError(f"{self.label}: can't be read; it may be truncated ({brief(error)}).") from error
 
     def read(self) -> bytes:
+        content = io.BytesIO()
         with self.open() as stream:
-            content = stream.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise UpdnError(f"{self.label}: over the limit of {MAX_FILE_BYTES:,} bytes for one file.")
-        return content
+            while block := stream.read(1 << 20):
+                if content.tell() + content.write(block) > MAX_FILE_BYTES:
+                    raise UpdnError(f"{self.label}: over the limit of {MAX_FILE_BYTES:,} bytes for one file.")
+        return content.getvalue()
 
     def is_short_tsv(self) -> bool:
         """Whether this is a TSV file of questions. One of features has rows of many kilobytes."""
@@ -71,19 +78,27 @@ class SourceFile:
             return self.suffix == ".tsv" and all(len(stream.readline(20_000)) < 20_000 for _ in range(2))
 
     def text(self) -> str:
-        try:
-            text = self.read().decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise UpdnError(f"{self.label}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+        text = decode(self.read())
         start = text[:1000].lstrip()
         if "\0" in start:
-            raise UpdnError(f"{self.label}: not UTF-8 text. Save the file as UTF-8.")
+            raise UpdnError(f"{self.label}: not text in UTF-8, UTF-16 or Windows-1252. Save the file as UTF-8.")
         if not text or text.isspace():
             raise UpdnError(f"{self.label}: the file is empty.")
         if start.lower().startswith(("<!doctype", "<html", "<?xml")):
             raise UpdnError(f"{self.label}: this is a web page, not data. Download the file again.")
         return text
+
+
+def decode(content: bytes) -> str:
+    """The text, in the encoding that its byte-order mark names, or else in UTF-8, or else in Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+
+
+def lines_of(text: str) -> IO[str]:
+    """The lines of a text with their ends as they are. `io.StringIO` would take four bytes a character."""
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
 
 
 def list_files(source: str | Path) -> list[SourceFile]:
@@ -115,8 +130,12 @@ def _expand(path: Path, relative: str) -> list[SourceFile]:
         raise UpdnError(
             f"{path}: not a whole zip file. It may be truncated, empty or an error page: download it again."
         ) from None
-    return [
-        SourceFile.of(name, f"{path}/{name}", partial(archive.open, name), f"crc {archive.getinfo(name).CRC}")
-        for name in sorted(archive.namelist())
-        if not name.endswith("/") and all(map(_visible, PurePosixPath(name).parts))
-    ]
+    files = []
+    for member in sorted(archive.infolist(), key=lambda member: member.filename):
+        name = member.filename
+        with suppress(UnicodeError):  # macOS writes names in UTF-8 without saying so.
+            name = name if member.flag_bits & 0x800 else name.encode("cp437").decode()
+        if not member.is_dir() and all(map(_visible, PurePosixPath(name).parts)):
+            file = SourceFile.of(name, f"{path}/{name}", partial(archive.open, member), f"crc {member.CRC}")
+            files.append(replace(file, archive=PurePosixPath(relative).with_suffix("")))
+    return files

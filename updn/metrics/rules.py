@@ -34,6 +34,7 @@ class Rule:
 
 
 _THIRDS = "min(votes / 3, 1), for answers as spelled"
+_BALANCED = "the answer as spelled, on balanced questions"
 RULES = {
     "official": Rule("the official VQA evaluator's", "voted", normalize_answer),
     "any-match": Rule("any reference counts in full", "any", fold_answer),
@@ -43,10 +44,8 @@ RULES = {
         overall="overall", reports=("counterexamples", "easy", "hard"), rest="easy",
     ),
     "vqa-vs": Rule(_THIRDS, "thirds", tidy, overall="IID", reports=VQA_VS_SETS, mean="OOD mean"),
-    "gqa-ood": Rule(
-        "the answer as spelled, on balanced questions", "any", tidy, ("isBalanced", "false"),
-        overall="all", reports=("head", "tail", "open", "binary"),
-    ),
+    "gqa": Rule(_BALANCED, "any", tidy, ("isBalanced", "false"), "overall", ("open", "binary")),
+    "gqa-ood": Rule(_BALANCED, "any", tidy, ("isBalanced", "false"), "overall", ("head", "tail", "open", "binary")),
     "a-okvqa": Rule(
         f"{_THIRDS}, without the difficult questions", "thirds", tidy, ("difficult_direct_answer", "true"),
         overall="direct answer",
@@ -56,7 +55,6 @@ MEANINGS = {name: rule.meaning for name, rule in RULES.items()} | {
     "soft-scores": "the file's own scores count",
     "mixed": "it differs by question",
 }
-_ALIASES = {"gqa": "gqa-ood", "vqa": "official"}
 
 
 def plain_name(name: object) -> str:
@@ -68,7 +66,7 @@ def rule_name(name: str | None, table: "pa.Table | None" = None) -> str | None:
     """The rule asked for, or else that of the table's data set. None leaves it to each question's references."""
     if name is None:
         return None if table is None else (table.schema.metadata or {}).get(b"rule", b"").decode() or None
-    found = ({plain_name(known): known for known in RULES} | _ALIASES).get(plain_name(name))
+    found = {plain_name(known): known for known in RULES}.get(plain_name(name))
     if found is None:
         raise unknown("rule", name, RULES)
     return found

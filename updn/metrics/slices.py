@@ -15,12 +15,13 @@ _ALPHA = 0.2
 
 
 def head_and_tail(table: pa.Table, references: References) -> Masks:
-    """GQA-OOD's construction (Kervadec et al. 2021), with question types as the groups.
+    """GQA-OOD's construction (Kervadec et al. 2021), with question types, or GQA's local groups, as the groups.
 
     It keeps the groups whose answers are least evenly spread: a standard deviation or more below the mean of the
     normalised entropy or, if none is, the lowest. An answer there is tail if it has under 1.2 times the mean share.
     """
-    group, answers = categories(table["question_type"])[1], len(references.forms) + 1
+    group = categories(table[own_column(table, "local_group") or "question_type"])[1]
+    answers = len(references.forms) + 1
     keys = group * answers + references.top_forms + 1
     pairs, counts = np.unique(keys, return_counts=True)
     owner = pairs // answers
@@ -35,9 +36,9 @@ def head_and_tail(table: pa.Table, references: References) -> Masks:
     return {"head": kept & ~rare, "tail": kept & rare} if (kept & ~rare).any() else {}
 
 
-def by_value(table: pa.Table, column: str, name: str) -> Masks | None:
+def by_value(cells: pa.ChunkedArray, name: str) -> Masks | None:
     """A slice `NAME=VALUE` for each value of a column, unless it has too many."""
-    values, codes = categories(table[column].cast(pa.string()))
+    values, codes = categories(cells.cast(pa.string()))
     if len(values) > MOST_VALUES:
         return None
     return {f"{name}={value}": codes == values.index(value) for value in sorted(values) if value}
@@ -46,11 +47,11 @@ def by_value(table: pa.Table, column: str, name: str) -> Masks | None:
 def own_slices(table: pa.Table, rule: str | None = None, references: References | None = None) -> Masks:
     name = rule_name(rule, table)
     masks: Masks = {}
-    if not (name and RULES[name].reports):  # Such a benchmark has slices of its own, some under these names.
+    if not (name and "tail" in RULES[name].reports):  # GQA-OOD's files are what is left after this construction.
         masks |= head_and_tail(table, references or References.of(table, rule))
     for column in table.column_names:
         if column.startswith(SLICE):
             masks[column.removeprefix(SLICE)] = table[column].fill_null(False).to_numpy()
     for category in filter(None, (own_column(table, wanted) for wanted in _CATEGORIES)):
-        masks |= by_value(table, category, category.removeprefix(OWN)) or {}
+        masks |= by_value(table[category], category.removeprefix(OWN)) or {}
     return {name: mask for name, mask in masks.items() if mask.any()}

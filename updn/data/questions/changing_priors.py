@@ -3,27 +3,50 @@
 import json
 import logging
 import random
+import tempfile
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
 
-from updn.data.questions.loading import group_keys, load_tables
+from updn.data.questions.families import leaders
+from updn.data.questions.finding import UNFINISHED
+from updn.data.questions.loading import load_tables
 from updn.data.questions.question_types import words_of
 from updn.data.questions.rows import has_answers
 from updn.errors import UpdnError
 from updn.metrics.priors import answer_priors, answer_shares, control_scores, top_answers
 from updn.metrics.references import References
-from updn.outputs import replacing, write_json
+from updn.metrics.slices import SLICE
+from updn.outputs import check_output, read_json, replace_files, write_json
 
 logger = logging.getLogger(__name__)
 
 SPLIT_VERSION = 1
+_REPORT = "split.json"
 _KEEP = 0.2  # Of each answer's and each question type's questions, the share that stays in training.
 _UNSEEN_WORDS = 0.05  # Of a group's words, the share that moving it may take out of training altogether.
+
+
+class Shift(TypedDict):
+    """How far the priors moved, and how well training covers the test. Shares are in percent."""
+
+    train: int
+    test: int
+    prior_distance: float
+    prior_accuracy_train: float
+    prior_accuracy_test: float
+    answers_covered: float
+    words_covered: float
+
+
+class SplitReport(Shift):
+    format_version: int
+    seed: int
+    random_split: Shift
 
 
 def split_changing_priors(
@@ -34,26 +57,48 @@ def split_changing_priors(
     seed: int = 0,
     columns: Mapping[str, str] | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
+    skip_bad: bool = False,
+) -> SplitReport:
     """Write `train.jsonl`, `test.jsonl` and a report, `split.json`, which is also returned."""
     output = Path(output).expanduser()
     if not 0 < test_share < 1:
         raise UpdnError("--test-share must be between 0 and 1.")
-    earlier = overwrite and (output / "split.json").is_file()
-    if output.exists() and not earlier and (not output.is_dir() or any(output.iterdir())):
-        raise UpdnError(f"{output} is not empty. Choose a new folder, or pass --overwrite to replace an earlier split.")
-    table = _pooled(load_tables(data, columns), data)
+    _check_folder(output, data, overwrite)
+    table = _pooled(load_tables(data, columns, skip_bad=skip_bad), data)
     answers = top_answers(References.of(table))
     in_test = _choose_test(table, answers, test_share, seed)
     if not in_test.any():
         raise UpdnError(f"{data} has too few questions, or too few repeated answers, for its priors to be changed.")
     shuffled = np.random.default_rng(seed).permutation(in_test)
-    report = {"format_version": SPLIT_VERSION, "seed": seed} | _shift(table, answers, in_test)
-    report["random_split"] = _shift(table, answers, shuffled)
-    for name, rows in ("train", ~in_test), ("test", in_test):
-        _write(table.filter(pa.array(rows)), output / f"{name}.jsonl")
-    write_json(output / "split.json", report)
+    report: SplitReport = {
+        "format_version": SPLIT_VERSION,
+        "seed": seed,
+        **_shift(table, answers, in_test),
+        "random_split": _shift(table, answers, shuffled),
+    }
+    output.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=output) as staged:
+        for name, rows in ("train", ~in_test), ("test", in_test):
+            _write(table.filter(pa.array(rows)), Path(staged, f"{name}.jsonl"))
+        write_json(Path(staged, _REPORT), report)
+        (output / UNFINISHED).touch()
+        replace_files(Path(staged), output, _REPORT)
+        (output / UNFINISHED).unlink()
     return report
+
+
+def _check_folder(output: Path, data: str | Path, overwrite: bool) -> None:
+    if not output.exists():
+        return
+    earlier = (output / UNFINISHED).is_file() or (overwrite and _is_report(output / _REPORT))
+    if not earlier and (not output.is_dir() or any(not path.name.startswith(".") for path in output.iterdir())):
+        raise UpdnError(f"{output} is not empty. Choose a new folder, or pass --overwrite to replace an earlier split.")
+    for name in "train.jsonl", "test.jsonl":
+        check_output(output / name, overwrite=True, inputs=[data])
+
+
+def _is_report(path: Path) -> bool:
+    return path.is_file() and "random_split" in read_json(path, SPLIT_VERSION)
 
 
 def _pooled(tables: dict[str, pa.Table], data: object) -> pa.Table:
@@ -64,7 +109,9 @@ def _pooled(tables: dict[str, pa.Table], data: object) -> pa.Table:
     if not answered:
         raise UpdnError(f"{data} has no answers to split by.")
     ids = [value for table in answered.values() for value in table["question_id"].to_pylist()]
-    pooled = pa.concat_tables([table.drop_columns("question_id") for table in answered.values()])
+    pooled = pa.concat_tables(
+        [table.drop_columns("question_id") for table in answered.values()], promote_options="default"
+    )
     first = {where: row for row, where in reversed(list(enumerate(pooled["where"].to_pylist())))}
     rows = sorted(first.values())  # `ori` and `rep` may repeat rows of another split.
     ids = [ids[row] for row in rows]
@@ -76,13 +123,9 @@ def _pooled(tables: dict[str, pa.Table], data: object) -> pa.Table:
 
 def _choose_test(table: pa.Table, answers: list[str], share: float, seed: int) -> np.ndarray:
     """Move whole (type, answer) groups to the test in random order, as long as training still covers them."""
-    types, families = table["question_type"].to_pylist(), group_keys(table)
-    leader: dict[Any, int] = {}  # A rephrasing goes where its original goes.
-    for row in np.argsort(table["is_rephrasing"].to_numpy(), kind="stable").tolist():
-        leader.setdefault(families[row] or row, row)
+    types = table["question_type"].to_pylist()
     groups: dict[tuple[str, str], list[int]] = {}
-    for row, family in enumerate(families):
-        first = leader[family or row]
+    for row, first in enumerate(leaders(table).tolist()):  # A rephrasing goes where its original goes.
         groups.setdefault((types[first], answers[first]), []).append(row)
 
     words = [words_of(question) for question in table["question"].to_pylist()]
@@ -106,8 +149,7 @@ def _choose_test(table: pa.Table, answers: list[str], share: float, seed: int) -
     return in_test
 
 
-def _shift(table: pa.Table, answers: list[str], in_test: np.ndarray) -> dict[str, Any]:
-    """How far the priors moved, and how well training covers the test. Shares are in percent."""
+def _shift(table: pa.Table, answers: list[str], in_test: np.ndarray) -> Shift:
     train, test = (table.filter(pa.array(rows)) for rows in (~in_test, in_test))
     train_answers, test_answers = (np.array(answers, dtype=object)[rows].tolist() for rows in (~in_test, in_test))
     test_types = test["question_type"].to_pylist()
@@ -137,8 +179,9 @@ def _shift(table: pa.Table, answers: list[str], in_test: np.ndarray) -> dict[str
 
 
 def _write(table: pa.Table, path: Path) -> None:
-    with replacing(path) as stream:
-        for batch in table.drop_columns("where").to_batches(10_000):
+    kept = [name for name in table.column_names if name != "where" and not name.startswith(SLICE)]
+    with path.open("wb") as stream:
+        for batch in table.select(kept).to_batches(10_000):
             for row in batch.to_pylist():
                 if (scores := row.pop("scores")) is not None:
                     row["answers"] = dict(zip(row["answers"], scores, strict=True))

@@ -6,12 +6,14 @@ import re
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 from updn.data.files import SourceFile
-from updn.data.questions.rows import SPLIT_NAMES
+from updn.data.questions.split_names import SPLIT_NAMES, split_in
 from updn.errors import UpdnError, brief
 from updn.outputs import cache_folder
 
@@ -29,6 +31,7 @@ OFFICIAL_FILES = {
         for kind in ("questions", "annotations")
     ],
 }
+_PAGES = {"vqav2": "https://visualqa.org/download.html", "vqa-cp-v2": "https://www.iro.umontreal.ca/~agrawal/vqa-cp/"}
 
 
 def official_folder(name: str) -> Path:
@@ -44,7 +47,7 @@ def official_folder(name: str) -> Path:
             _download(url, target)
         except Exception as error:  # The downloader passes on whatever its HTTP clients raise.
             raise UpdnError(
-                f"Could not download {url} ({brief(error)}). Get these files another way and put them in "
+                f"Could not download {url} ({brief(error)}). Get these files from {_PAGES[name]} and put them in "
                 f"{folder}, or pass their folder as --data: {', '.join(path.name for path in missing)}."
             ) from error
         del missing[target]
@@ -72,31 +75,56 @@ def _download(url: str, target: Path) -> None:
 
 def is_hub_name(name: str) -> bool:
     """Whether `name`, which is no local path, could be `owner/name` and is not plainly a mistyped file."""
-    suffix = re.search(r"\.(jsonl?|csv|tsv|parquet|zip|gz|h5|hdf5|npz|pth|jpe?g|png)$", name, re.I)
+    suffix = re.search(r"\.(jsonl?|csv|tsv|txt|xlsx|parquet|zip|gz|h5|hdf5|npz|pth|jpe?g|png)$", name, re.I)
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name)) and not suffix and not Path(name).parent.is_dir()
 
 
 def hub_files(name: str) -> list[tuple[SourceFile, str | None]]:
-    """The files of a Hub data set, `owner/name` or `owner/name:config`, each with its split."""
+    """The files of a Hub data set, `owner/name` or `owner/name:config`, each with its split.
+
+    A split has its usual name where that is clear (`val2014` is `validation`), and otherwise the Hub's.
+    """
     if not is_hub_name(name):
         raise UpdnError(f"{name}: no such file or folder.")
-    import fsspec
-    from datasets import load_dataset_builder
+    listed = {str(split): urls for split, urls in _data_files(name).items()}
+    usual = {split: split_in(split) for split in listed}
+    files: list[tuple[SourceFile, str | None]] = []
+    for split, urls in listed.items():
+        rivals = [other for other in listed if usual[other] == usual[split]]
+        clear = len(rivals) == 1 or split == next((other for other in rivals if other in SPLIT_NAMES), None)
+        known = usual[split] if len(listed) == 1 or (usual[split] and clear) else split
+        for url in urls:  # Each names a commit, and so stands for the file's content.
+            file = SourceFile.of(url.rpartition("/")[2], url, partial(_open, url, whole=True), url)
+            files.append((replace(file, seeker=partial(_open, url, whole=False)), known))
+    return files
 
-    def opener(url: str) -> IO[bytes]:
-        return fsspec.open(url).open()
+
+def _data_files(name: str) -> Mapping[object, list[str]]:
+    from datasets import get_dataset_config_names, load_dataset_builder
 
     repo, _, config = name.partition(":")
     try:
-        listed = load_dataset_builder(repo, config or None).config.data_files
+        return load_dataset_builder(repo, config or None).config.data_files
     except Exception as error:  # As above.
+        if isinstance(error, ValueError) and "config" in str(error).lower():
+            choices = get_dataset_config_names(repo)
+            raise UpdnError(f"Name a config of {repo}, as in {repo}:{choices[0]}: {', '.join(choices)}.") from error
         raise UpdnError(f"{name} is not a file or folder, and the Hub did not give it ({brief(error)}).") from error
-    files: list[tuple[SourceFile, str | None]] = []
-    for split, urls in listed.items():
-        if str(split) in SPLIT_NAMES or len(listed) == 1:
-            known = SPLIT_NAMES.get(str(split))
-            # Each URL names a commit, and so stands for the file's content.
-            files += [(SourceFile.of(url.rpartition("/")[2], url, partial(opener, url), url), known) for url in urls]
-        else:
-            logger.info("Passing over the split %r of %s.", str(split), name)
-    return files
+
+
+def _open(url: str, whole: bool) -> IO[bytes]:
+    """A Hub file from the Hub's cache. If it is not there, it is downloaded, unless only parts of it are wanted."""
+    import fsspec
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        if found := re.fullmatch(r"hf://datasets/([^@]+)@([^/]+)/(.+)", url):
+            repo, commit, name = found.groups()
+            path = (hf_hub_download if whole else try_to_load_from_cache)(
+                repo, name, repo_type="dataset", revision=commit
+            )
+            if isinstance(path, str):
+                return Path(path).open("rb")
+        return fsspec.open(url).open()
+    except Exception as error:  # As above.
+        raise UpdnError(f"Could not download {url} ({brief(error)}).") from error

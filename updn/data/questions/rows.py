@@ -1,82 +1,172 @@
 """The one form that every question file is read into."""
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from updn.data.questions.answers import answer_columns, read_answers
+from updn.data.questions.columns import Fields
+from updn.data.questions.finding import Part
+from updn.data.questions.layouts import Layout, layout_of
+from updn.data.questions.readers import read_sheet
+from updn.data.questions.readers.official import official_sheet
+from updn.data.questions.readers.sheet import Sheet, id_text, or_null
+from updn.data.questions.split_names import SPLIT_NAMES, TRAINVAL, split_in
 from updn.errors import UpdnError
+from updn.metrics.references import categories
+from updn.metrics.rules import OWN, plain_name
+from updn.metrics.slices import SLICE
 
 MAX_TEXT = 10_000  # Characters in a question or an answer.
 MAX_ANSWERS = 1000
 
-SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["validation", "valid", "val", "dev", "minival", "nominival"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
-    **dict.fromkeys(["test-dev", "testdev", "test_dev"], "test-dev"),
-    "ori": "ori",
-    "rep": "rep",
-}
-
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+COLUMNS = (
+    "where", "question_id", "image_id", "question", "answers", "scores", "question_type", "answer_type", "group",
+    "is_rephrasing",
+)  # fmt: skip
+_TRUE = pa.array(["true", "1", "1.0", "yes", "y", "t"])
 
 
-class Row(NamedTuple):
-    where: str  # The file and row, for messages.
-    question_id: str | int | None
-    image_id: str
-    question: str
-    answers: list[str]  # Empty if the question has no answer.
-    scores: list[float] | None = None  # Only where the file gives each answer a soft score.
-    question_type: str | None = None
-    answer_type: str | None = None
-    group: str | None = None  # Shared by a question and its rephrasings.
-    is_rephrasing: bool | None = None
-    split: str | None = None
+def open_part(part: Part, columns: Mapping[str, str]) -> tuple[Sheet, Layout, Fields]:
+    """A part's table as it is written, its layout, and how to find its fields."""
+    if part.annotations:
+        sheet, columns = official_sheet(part.file, part.annotations), {}
+    else:
+        sheet = read_sheet(part.file, Fields(columns))
+    if not sheet.columns:
+        sheet.require_whole()
+        raise UpdnError(f"{sheet.label}: no questions in this file.")
+    layout = layout_of(sheet, part.file)
+    if "question" in layout.columns and "question" in Fields().match(sheet.columns):
+        layout = Layout("table")
+    return sheet, layout, Fields({**layout.columns, **columns})
 
 
-_TYPES = {"answers": pa.list_(pa.string()), "scores": pa.list_(pa.float64()), "is_rephrasing": pa.bool_()}
+def question_rows(sheet: Sheet, layout: Layout, fields: Fields, split: str | None) -> pa.Table:
+    """`COLUMNS`, with images named as in the file; then `split`, `fault`, and the file's other columns."""
+    found = fields.require(sheet.columns, sheet.label)
+    if not len(sheet):
+        raise UpdnError(f"{sheet.label}: no questions in this file.")
+    # A column called `group` may as well hold patients or sites.
+    explicit = "group" in fields.named or "is_rephrasing" in found
+    if not (explicit or plain_name(found.get("group", [""])[0]) == "rephrasinggroup"):
+        found.pop("group", None)
+    names = {key: sheet.choose(matching, key) for key, matching in found.items() if key != "answers"}
+    nothing = pa.chunked_array([pa.nulls(len(sheet), pa.string())])
+
+    def text(key: str) -> pa.ChunkedArray:
+        return sheet.text(names[key], strip=not sheet.verbatim) if key in names else nothing
+
+    rows = {"where": sheet.wheres(), "question": text("question").fill_null("")}
+    rows |= {key: id_text(text(key)) for key in ("question_id", "image_id", "group")}
+    rows |= {key: or_null(pc.utf8_lower(text(key))) for key in ("question_type", "answer_type")}
+    flags = or_null(text("is_rephrasing"))
+    rows["is_rephrasing"] = pc.if_else(flags.is_valid(), pc.is_in(pc.utf8_lower(flags), _TRUE), None)
+    if "rephrasing_of" in names:
+        original = id_text(text("rephrasing_of"))
+        rows["group"] = pc.coalesce(original, rows["group"])
+        rows["is_rephrasing"] = pc.coalesce(rows["is_rephrasing"], original.is_valid())
+    sheet.flag(rows["image_id"].is_null(), "no image id")
+    if layout.has_questions:  # VQA-Rephrasings has a few empty rephrasings.
+        blank = pc.equal(pc.utf8_trim_whitespace(rows["question"]), "")
+        sheet.flag(pc.and_not(blank, rows["is_rephrasing"].fill_null(False)), "the question is empty")
+    if rows["group"].null_count < len(sheet):
+        rows["group"], rows["is_rephrasing"] = _with_originals(rows)
+    answers = answer_columns(sheet, fields)
+    rows["answers"], rows["scores"] = read_answers(sheet, answers)
+    _flag_limits(sheet, rows)
+
+    others = [name for name in sheet.columns if name not in (*names.values(), *answers) and not sheet.is_nested(name)]
+    rows["split"] = _splits(sheet, names.get("split"), split)
+    if "split" not in {*names, *fields.named}:
+        _refuse_hidden_split(sheet, others)
+    rows["fault"] = pa.array(map(sheet.faults.get, range(len(sheet))), pa.string()) if sheet.faults else nothing
+    own = {}
+    for name in others:
+        if name.startswith(SLICE) and pa.types.is_boolean(getattr(sheet.columns[name], "type", pa.null())):
+            own[name] = sheet.columns[name]
+        elif plain_name(name):
+            own[OWN + name.removeprefix(OWN)] = sheet.text(name)
+    return pa.table({name: rows[name] for name in (*COLUMNS, "split", "fault")} | own)
 
 
-def to_table(rows: list[Row]) -> pa.Table:
-    """One split's rows as a table, checked as a whole."""
-    columns: dict[str, Any] = {name: [row[i] for row in rows] for i, name in enumerate(Row._fields[:-1])}
-    columns["question_id"] = _question_ids(rows, columns["question_id"])
-    answered = [bool(row.answers) or row.scores is not None for row in rows]
-    if any(answered) and not all(answered):
-        raise UpdnError(f"{rows[answered.index(False)].where}: no answer, though other rows of its split have one.")
-    if not any(columns["question"]):
-        raise UpdnError(f"{rows[0].where}: the question is empty, as is every other of its split.")
-    for row in rows:
-        if len(row.question) > MAX_TEXT or len(row.answers) > MAX_ANSWERS:
-            raise UpdnError(f"{row.where}: over the limit of {MAX_TEXT:,} characters or {MAX_ANSWERS:,} answers.")
-    try:
-        arrays = {
-            name: values if isinstance(values, pa.Array) else pa.array(values, _TYPES.get(name, pa.string()))
-            for name, values in columns.items()
-        }
-    except UnicodeEncodeError as error:
-        row = next(row for row in rows if error.object in (*row, *row.answers))
-        raise UpdnError(f"{row.where}: the text holds half of a Unicode surrogate pair.") from None
-    return pa.table(arrays)
+def _with_originals(rows: Mapping[str, pa.ChunkedArray]) -> tuple[pa.Array, pa.Array]:
+    """Give each rephrased question its group. Unless the file says otherwise, a group's first row is its original."""
+    images, ids, groups, flags = (
+        rows[key].to_pylist() for key in ("image_id", "question_id", "group", "is_rephrasing")
+    )
+    referred = {(image, group) for image, group, flag in zip(images, groups, flags, strict=True) if flag}
+    seen = set()
+    for row, key in enumerate(zip(images, groups, strict=True)):
+        if key[1] is None and ids[row] is not None and (key[0], ids[row]) in referred:
+            groups[row], flags[row] = ids[row], False
+        elif key[1] is not None and flags[row] is None:
+            flags[row] = key in seen
+            seen.add(key)
+    return pa.array(groups, pa.string()), pa.array(flags, pa.bool_())
 
 
-def _question_ids(rows: list[Row], ids: list[Any]) -> pa.Array:
-    """Whole numbers if all are, else text. Rows are numbered from 0 if none has an id."""
-    if all(value is None for value in ids):
-        return pa.array(range(len(ids)), pa.int64())
-    first: dict[str, Row] = {}
-    for row, value in zip(rows, ids, strict=True):
-        if value is None:
-            raise UpdnError(f"{row.where}: no question id, though other rows have one.")
-        if (earlier := first.setdefault(str(value), row)) is not row:
-            raise UpdnError(
-                f"{row.where}: question id {value} is also that of {earlier.where}. "
-                'If that column holds no question ids, pass --column "question_id=".'
+def _flag_limits(sheet: Sheet, rows: Mapping[str, Any]) -> None:
+    over = f"is over the limit of {MAX_TEXT:,} characters"
+    for key in "question", "image_id", "question_id":
+        sheet.flag(pc.greater(pc.utf8_length(rows[key]), MAX_TEXT), f"the {key} {over}")
+    long = pc.list_parent_indices(rows["answers"]).filter(
+        pc.greater(pc.utf8_length(rows["answers"].flatten()), MAX_TEXT)
+    )
+    sheet.flag(np.bincount(long.to_numpy(), minlength=len(sheet)) > 0, f"an answer {over}")
+    counts = pc.list_value_length(rows["answers"]).to_numpy()
+    sheet.flag(counts > MAX_ANSWERS, f"over the limit of {MAX_ANSWERS:,} answers")
+
+
+def _splits(sheet: Sheet, column: str | None, of_file: str | None) -> pa.Array:
+    """Each row's split, or none for a bad row that doesn't say."""
+    if column is None:
+        return pa.repeat(of_file or "train", len(sheet))
+    values, codes = categories(sheet.text(column))
+    splits = ["train" if split == TRAINVAL else split for split in map(split_in, values)]
+    whole = np.ones(len(sheet), bool)
+    whole[list(sheet.faults)] = False
+    for place, (value, split) in enumerate(zip(values, splits, strict=True)):
+        conflict = split == "train" and of_file not in (None, "train")
+        if (conflict or (value and not split)) and (rows := np.flatnonzero(whole & (codes == place))).size:
+            fault = (
+                f"`{column}` says {value!r}, but the file's name says {of_file}. Rename it, or go by its name with"
+                if conflict
+                else f"the split must be train, validation, test, ori or rep, not {value!r}. If `{column}` does not "
+                "hold splits, pass"
             )
-    texts = pa.array(list(first), pa.string())
-    return texts.cast(pa.int64()) if all(map(_WHOLE_NUMBER.fullmatch, first)) else texts
+            raise UpdnError(f'{sheet.where(rows[0])}: {fault} --column "split=".')
+    sheet.flag(np.array([not split for split in splits])[codes], "no split")
+    return pa.array(splits, pa.string()).take(codes)
+
+
+def _refuse_hidden_split(sheet: Sheet, names: list[str]) -> None:
+    """Stop at a column of an unusual name that sets test rows apart, since they would be trained on."""
+    for name in names:
+        if name.startswith(OWN) or re.search("coco|subtype|image|img", name, re.I):  # These tell where a photo is from.
+            continue
+        values = {value.lower() for value in sheet.text(name).unique()[:20].to_pylist() if value}
+        splits = {SPLIT_NAMES.get(value) for value in values}
+        if "train" in splits and splits & {"validation", "test"}:
+            advice = f"Pass --column split={name} to use it"
+        elif (
+            "test" in splits and len(values) <= 3 and re.search("split|fold|phase|stage|set|use|usage|mode", name, re.I)
+        ):
+            advice = f"Name each row's split in it, and pass --column split={name}"
+        elif len(values) == 2 and re.fullmatch(
+            "(is|in|for)?(train(ing)?|test|val(idation)?|h[eo]ldout)(set)?", plain_name(name)
+        ):
+            advice = "Add a column `split` that says train or test"
+        else:
+            continue
+        raise UpdnError(
+            f"{sheet.label}: the column `{name}` seems to tell training rows from test rows. "
+            f'{advice}, or pass --column "split=" if it does not.'
+        )
 
 
 def has_answers(questions: Any) -> bool:
@@ -88,3 +178,21 @@ def has_answers(questions: Any) -> bool:
 def arrow(questions: Any) -> pa.Table:
     """A `datasets.Dataset` as an Arrow table, with any selection of rows applied."""
     return questions if isinstance(questions, pa.Table) else questions.with_format("arrow")[:]
+
+
+def fact(table: pa.Table, name: str) -> str:
+    """What loading noted about a split, or "".
+
+    - `rule`: its data set's scoring rule.
+    - `numbered`: its number of rows in the file, if those have no ids.
+    - `skipped`: the number of bad rows left out.
+    - `whole`: set if it is all that the user named, and so may be trained on.
+    - `unnamed`: files beside it that were passed over.
+    - `notes`: what the user is told on loading it, as JSON.
+    """
+    return (table.schema.metadata or {}).get(name.encode(), b"").decode()
+
+
+def with_facts(table: pa.Table, **facts: object) -> pa.Table:
+    noted = {name.encode(): str(value).encode() for name, value in facts.items() if value}
+    return table.replace_schema_metadata((table.schema.metadata or {}) | noted)

@@ -5,14 +5,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from updn.data.questions.holdout import holdout_images
 from updn.data.questions.loading import Tables, load_tables
-from updn.data.questions.rows import has_answers
+from updn.data.questions.rows import fact, has_answers
 from updn.errors import UpdnError
 
 logger = logging.getLogger(__name__)
@@ -36,19 +35,27 @@ class Splits:
             self.train = self.train.filter(pc.invert(held))
 
 
-def is_held(table: pa.Table, images: Sequence[str]) -> Any:
+def is_held(table: pa.Table, images: Sequence[str]) -> pa.ChunkedArray:
     return pc.is_in(table["image_id"], pa.array(images, pa.string()))
 
 
 def training_split(tables: Tables) -> str | None:
-    return "train" if "train" in tables else next(iter(tables)) if len(tables) == 1 else None
+    """`train`, or else the split that is all of what the user named."""
+    return "train" if "train" in tables else next((name for name in tables if fact(tables[name], "whole")), None)
 
 
-def read_splits(data: str, eval_data: Sequence[str] = (), columns: Mapping[str, str] | None = None) -> Splits:
-    tables = load_tables(data, columns)
+def read_splits(
+    data: str, eval_data: Sequence[str] = (), columns: Mapping[str, str] | None = None, *, skip_bad: bool = False
+) -> Splits:
+    tables = load_tables(data, columns, skip_bad=skip_bad)
     name = training_split(tables)
     if name is None:
-        raise UpdnError(f"{data} has no train split, only {', '.join(tables)}.")
+        unnamed = fact(next(iter(tables.values())), "unnamed")
+        raise UpdnError(
+            f"{data} has no train split, only {', '.join(tables)}. "
+            + (f"If {unnamed} is for training, put" if unnamed else "Put")
+            + " `train` in the training file's name, or pass that file as --data and the others as --eval-data."
+        )
     if not has_answers(tables[name]):
         raise UpdnError(
             f"{tables[name]['where'][0]}: no answer to train on. If the answers are in a column with an unusual "
@@ -56,7 +63,7 @@ def read_splits(data: str, eval_data: Sequence[str] = (), columns: Mapping[str, 
         )
     splits = Splits(tables.pop(name), {}, {}, [])
     openings = splits.train["question_type"].unique().to_pylist()
-    extra = [(source, load_tables(source, columns, openings)) for source in eval_data]
+    extra = [(source, load_tables(source, columns, openings, skip_bad=skip_bad)) for source in eval_data]
     for source, found in [(data, tables), *extra]:
         for split, table in found.items():
             if not has_answers(table):

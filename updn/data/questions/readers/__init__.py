@@ -1,0 +1,37 @@
+"""One reader for each file format. Each gives a `Sheet`, and knows nothing of what its columns mean."""
+
+from updn.data.files import SourceFile, decode
+from updn.data.questions.columns import Fields
+from updn.data.questions.readers.delimited import delimited_sheet, find_header
+from updn.data.questions.readers.json_files import json_sheet
+from updn.data.questions.readers.sheet import Sheet
+from updn.data.questions.readers.workbooks import workbook_sheet
+from updn.errors import UpdnError
+
+TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".xlsx", ".parquet")
+
+
+def read_sheet(file: SourceFile, fields: Fields) -> Sheet:
+    """A file's table. `fields` tell its header from any title above it."""
+    if file.suffix == ".parquet":
+        from updn.data.questions.readers.parquet import parquet_sheet
+
+        return parquet_sheet(file, fields)
+    if file.suffix == ".xlsx":
+        return workbook_sheet(file, fields)
+    if file.suffix in (".csv", ".tsv", ".txt"):
+        return delimited_sheet(file, fields)
+    if file.suffix in TABLE_SUFFIXES:
+        return json_sheet(file, fields)
+    raise UpdnError(f"{file.label}: a table must be in one of {', '.join(TABLE_SUFFIXES)}, gzipped or not.")
+
+
+def is_table(file: SourceFile, fields: Fields) -> bool:
+    """Whether a file in a folder is a table to read. Notes, lists and features share some of the suffixes."""
+    if file.suffix == ".txt":
+        with file.open() as stream:
+            start = decode(stream.read(100_000))
+        return fields.fits(find_header(start.splitlines(), fields).names)
+    if file.suffix == ".xlsx":
+        return fields.fits(workbook_sheet(file, fields).columns)
+    return file.suffix in TABLE_SUFFIXES and (file.suffix != ".tsv" or file.is_short_tsv())

@@ -20,6 +20,7 @@ from updn.robustness.probes.rephrasings import rephrasing_figures
 
 
 class Scored(SplitResult, total=False):
+    slice_intervals: dict[str, list[float]]
     rephrasings: Mapping[str, object]
 
 
@@ -66,7 +67,7 @@ def score(
     entry["intervals"] = accuracy_intervals(scored, scores)
     if "slices" in entry:
         images, rows = categories(scored["image_id"])[1], {name: masks[name][kept] for name in entry["slices"]}
-        entry["intervals"]["slices"] = {name: accuracy_interval(images[m], scores[m]) for name, m in rows.items()}
+        entry["slice_intervals"] = {name: accuracy_interval(images[m], scores[m]) for name, m in rows.items()}
     if originals is not None:
         table, answers = joined(tables), load_predictions(originals, tables["ori"], "ori", columns).answers + answers
     if families(table):

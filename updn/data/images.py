@@ -114,7 +114,7 @@ class ImageIndex:
 
     def __init__(self, keys: Sequence[str], source: object, same: Callable[[int, int], bool] = int.__eq__):
         self.keys, self.source, self._same = keys, source, same
-        self._exact = {key: position for position, key in enumerate(keys)}
+        self._known = {key: position for position, key in enumerate(keys)}
 
     @cached_property
     def _by_ending(self) -> dict[tuple[str, ...], list[tuple[int, _Name]]]:
@@ -130,7 +130,7 @@ class ImageIndex:
 
     def find(self, name: str | int) -> int:
         """The position of the image, or -1 if there is none. A name that fits several is an error."""
-        if (position := self._exact.get(str(name))) is not None:
+        if (position := self._known.get(str(name))) is not None:
             return position
         wanted = _Name.of(name)
         found = self._by_ending.get(tuple(wanted.folded), [])
@@ -149,6 +149,7 @@ class ImageIndex:
                 f"Image {name!r} could be {self.keys[first]!r} or {self.keys[other]!r} in {self.source}. "
                 "Give each image's whole path in the questions, or rename one of the two."
             )
+        self._known[str(name)] = first
         return first
 
     def resolve(self, names: Iterable[str | int]) -> list[int | UpdnError]:

@@ -139,14 +139,15 @@ def distinct_paths(files: Sequence[SourceFile]) -> list[str]:
     paths = [str(file.path) for file in files]
     if len(set(paths)) == len(paths):
         return paths
-    whole = [Path(os.path.normpath(Path(file.label).absolute())) for file in files]
-    around = os.path.commonpath([path.parent for path in whole])
-    return [path.relative_to(around).as_posix().replace(".zip/", "/").removesuffix(".gz") for path in whole]
+    roots = [Path(os.path.normpath(Path(file.label).absolute().parents[len(file.path.parts) - 1])) for file in files]
+    around = os.path.commonpath(list(set(roots)))
+    names = {root: root.relative_to(around).as_posix().removesuffix(".zip") for root in set(roots)}
+    return [f"{names[root]}/{path}" for root, path in zip(roots, paths, strict=True)]
 
 
 def _embedded(table: SourceFile, columns: Mapping[str, str]) -> list[PhotoFile]:
     """A Parquet file gives no single row cheaply, so its photos are unpacked once, into a zip in the cache."""
-    from updn.data.questions.parquet import embedded_photos
+    from updn.data.questions.readers.parquet import embedded_photos
 
     name = xxhash.xxh3_128_hexdigest(json.dumps([str(Path(table.label).absolute()), columns], sort_keys=True).encode())
     path, version = cache_folder() / "photos" / f"{name}.zip", f"{table.label} {table.version()}"

@@ -34,12 +34,12 @@ class Item:
 
     where: str
     key: str
-    content: Any  # Bytes, or an array.
-    decode: Callable[[], Regions] = None  # type: ignore[assignment]
+    content: bytes | np.ndarray
+    decode: Callable[[], Regions]
 
     @property
     def stamp(self) -> str:
-        return f"{self.key}:{xxhash.xxh3_64_hexdigest(self.content)}"
+        return f"{self.key}:{xxhash.xxh3_64_hexdigest(memoryview(self.content))}"
 
 
 def feature_suffix(file: SourceFile) -> str | None:

@@ -23,6 +23,10 @@ class Regions(NamedTuple):
     boxes: np.ndarray | None
 
 
+class NothingReadable(UpdnError):
+    """Every image was skipped, so there is no store."""
+
+
 def partial_folder(store: Path) -> Path:
     """Where a store is built. It takes its own name only when it is whole."""
     return store.with_name(store.name + ".partial")

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
 from updn.configuration.origin import EXTRACTOR_FOLDER, Origin
-from updn.data.features.store import MANIFEST, STORE_VERSION, Regions, partial_folder
+from updn.data.features.store import MANIFEST, STORE_VERSION, NothingReadable, Regions, partial_folder
 from updn.errors import UpdnError
 from updn.outputs import replace_files, write_json
 
@@ -145,7 +145,7 @@ class StoreWriter:
     def finish(self, origin: Origin) -> None:
         errors = [entry["error"] for entry in self.skipped]
         if not self.images:
-            raise UpdnError(" ".join(["No image could be read.", *errors[:1]]))
+            raise NothingReadable(" ".join(["No image could be read.", *errors[:1]]))
         entries = self.images.values()
         counts = [entry["regions"] for entry in entries]
         for stream, dtype, width in (self.features, "<f2", self.width), (self.boxes, "<f4", 4):

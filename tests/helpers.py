@@ -9,12 +9,18 @@ import sys
 
 import numpy as np
 import torch
+from accelerate import Accelerator
 from PIL import Image
 
+from updn.checkpoints.building import create_model
 from updn.configuration import get_variant
 from updn.data.features.store import Regions
 from updn.data.features.store_writer import checked, writing_store
-from updn.modeling import create_model
+from updn.data.questions.vocabulary import SoftTargets
+from updn.metrics.references import References
+from updn.training.feed import Feed
+from updn.training.objectives.choosing import make_objective
+from updn.training.step import Loss, Step
 
 COLORS = {"red": (220, 30, 30), "green": (30, 160, 60), "blue": (30, 60, 220)}
 THINGS = ["ball", "cup", "hat", "box"]
@@ -87,6 +93,17 @@ def tiny_model(variant, checkpoints, origin=None, **fields):
     return model.eval(), processor
 
 
+def make_step(model, examples, recipe, objective="bce", fixed=False, precision="fp32", consistency=0, **constants):
+    """The step that `updn train` would take on these examples."""
+    feed = Feed(
+        model, examples, SoftTargets(References.of(examples.table), ANSWERS), precision, bool(consistency), fixed
+    )
+    made = make_objective(objective, constants)
+    torch.manual_seed(0)
+    made.setup(model, feed.summary(model, precision))
+    return Step(Accelerator(), Loss(model, made, consistency), feed, recipe, precision, seed=0)
+
+
 def flags(**options):
     """Python options as command-line words."""
     words = []
@@ -119,5 +136,10 @@ def two_ranks(module, *arguments):
     """`accelerate launch` with two real CPU processes. `--cpu` would silently start one."""
     launch = ["--multi_gpu", "--num_processes", 2, "--main_process_ip", "127.0.0.1", "--main_process_port", free_port()]
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    env = {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback}
+    env = {
+        "ACCELERATE_USE_CPU": "true",
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": loopback,
+        "CUDA_VISIBLE_DEVICES": "",
+    }
     return python("-m", "accelerate.commands.launch", *launch, "-m", module, *arguments, env=env)

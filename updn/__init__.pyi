@@ -17,3 +17,4 @@ from .robustness.probes.evaluation import evaluate as evaluate
 from .robustness.probes.scoring import score as score
 from .robustness.report.page import write_report as write_report
 from .training.collator import VqaCollator as VqaCollator
+from .training.objectives.base import Objective as Objective

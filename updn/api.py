@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from updn.hub_cards.card import render_card
+from updn.runs.record import RunRecord
 from updn.training.run import run_training
 from updn.training.settings import make_settings
 
 
-def train(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
+def train(config: str | Path | None = None, **options: object) -> RunRecord:
     """Train and score a model, and return what is written to its `results.json`.
 
     Args:

@@ -20,7 +20,9 @@ def _bert_tokenizer():
 
 
 def vilt():
-    config = t.ViltConfig(**VISION, vocab_size=len(PIECES), max_position_embeddings=12, id2label=dict(enumerate(ANSWERS)))
+    config = t.ViltConfig(
+        **VISION, vocab_size=len(PIECES), max_position_embeddings=12, id2label=dict(enumerate(ANSWERS))
+    )
     images = t.ViltImageProcessorPil(size={"shortest_edge": 32}, size_divisor=8)
     return t.ViltForQuestionAnswering(config), t.ViltProcessor(images, _bert_tokenizer())
 

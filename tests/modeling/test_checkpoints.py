@@ -50,6 +50,7 @@ def test_pretrained_lxmert_refuses_other_features(checkpoints):
         tiny_model("lxmert-pretrained", checkpoints, origin=resnet | {"width": 2048})
 
 
+@pytest.mark.network
 @pytest.mark.parametrize("name", [MINILM, "sentence-transformers/bert-base-nli-mean-tokens"])
 def test_sbert_equals_sentence_transformers(name):
     from sentence_transformers import SentenceTransformer
@@ -107,8 +108,8 @@ def test_a_model_that_is_no_text_encoder_is_refused(checkpoints):
 
 def test_a_newer_format_is_refused(run_copy):
     config = run_copy / "config.json"
-    config.write_text(config.read_text().replace('"format_version": 1', '"format_version": 2'))
-    with pytest.raises(UpdnError, match="format version 2"):
+    config.write_text(config.read_text().replace('"format_version": 2', '"format_version": 3'))
+    with pytest.raises(UpdnError, match="format version 3"):
         load_model(run_copy)
 
 

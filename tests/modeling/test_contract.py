@@ -6,8 +6,9 @@ from helpers import ANSWERS, tiny_fields, tiny_model
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForVisualQuestionAnswering, AutoProcessor
 
-from updn.checkpoints.building import retarget
+from updn.checkpoints.retargeting import retarget
 from updn.configuration import VARIANTS
+from updn.inference.shortcuts.switching import computing, suited
 
 pytestmark = pytest.mark.parametrize("variant", VARIANTS)
 
@@ -147,3 +148,38 @@ def test_memorises_a_small_batch(built, regions):
         optimizer.step()
         optimizer.zero_grad()
     assert output.loss < 0.1 and output.logits.argmax(1).tolist() == list(range(6))
+
+
+def test_padding_may_be_anywhere(built, regions):
+    model, processor = built
+    inputs = processor(text=QUESTIONS, **regions)
+    expected = model(**inputs).logits
+    for name, value in [(name, value) for name, value in inputs.items() if not name.startswith("visual")]:
+        shape = len(value), 3 + 2 * value.shape[1], *value.shape[2:]
+        inputs[name] = value.new_full(shape, 0 if name.endswith("mask") else 7)  # Junk at the start and between tokens.
+        inputs[name][:, 4::2] = value
+    torch.testing.assert_close(model(**inputs).logits, expected, atol=1e-4, rtol=0)
+
+
+def test_forward_and_backward_read_no_value(built, regions):
+    model, processor = built
+    inputs = {name: value.to("meta") for name, value in processor(text=QUESTIONS, **regions).items()}
+    index, labels = torch.zeros(6, dtype=torch.long, device="meta"), torch.zeros(6, 6, device="meta")
+    output = model.train().to("meta")(**inputs, image_index=index, labels=labels, output_attentions=True)
+    output.loss.backward()
+    assert output.logits.shape == (6, 6) and model.answer_layer.bias.grad.is_meta
+
+
+def test_the_cpus_shortcuts_equal_the_plain_way(built, regions):
+    model, processor = built
+    inputs, cpu = processor(text=QUESTIONS, **regions), torch.device("cpu")
+    inputs["image_index"] = torch.tensor([2, 0, 0, 1, 0, 5])
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    with suited(model, cpu), computing(cpu, "fp32"):
+        fast = model(**inputs).logits
+        assert any("forward" in vars(module) or "language_states" in vars(module) for module in model.modules())
+    assert not any("forward" in vars(module) for module in model.modules())
+    plain = model(**inputs).logits
+    torch.testing.assert_close(fast, plain, atol=1e-4, rtol=0)
+    gradients = (torch.autograd.grad(logits.square().sum(), weights) for logits in (fast, plain))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)

@@ -1,4 +1,4 @@
-"""Each ablation does what it says, and each fast path equals the plain one."""
+"""Each ablation does what it says, and each layer equals its equations."""
 
 import pytest
 import torch
@@ -7,10 +7,8 @@ from torch import nn
 from torch_geometric.nn import GATConv
 
 from updn.configuration import VARIANTS
-from updn.modeling.encoders.gru import run_padded
-from updn.modeling.layers import Dropout, NormedLinear
-from updn.modeling.packing import Packing
-from updn.modeling.prefix_gru import run_on_prefixes
+from updn.modeling.inputs import Inputs
+from updn.modeling.layers import NormedLinear
 
 QUESTIONS = [
     "what color is the ball",
@@ -88,16 +86,6 @@ def test_gat_ablations_use_scaled_dot_products(variant, checkpoints):
     torch.testing.assert_close(model.encoder(ids, mask)[0], convolved_and_summed(nodes, model.encoder.pool))
 
 
-@pytest.mark.parametrize("summed", [False, True])
-def test_prefix_tree_equals_the_padded_gru(summed, checkpoints):
-    model, processor = tiny_model("gru", checkpoints)
-    ids, mask = text_inputs(processor, QUESTIONS)
-    arguments = model.encoder.directions[0], model.encoder.words, ids, mask.sum(1), summed
-    assert_same_values_and_gradients(
-        run_on_prefixes(*arguments), run_padded(*arguments), list(model.encoder.parameters())
-    )
-
-
 @pytest.mark.parametrize("variant", ["bigru", "bigru-sum"])
 def test_two_directions_equal_pytorchs_bidirectional_gru(variant, checkpoints):
     model, processor = tiny_model(variant, checkpoints)
@@ -111,25 +99,16 @@ def test_two_directions_equal_pytorchs_bidirectional_gru(variant, checkpoints):
         torch.testing.assert_close(encoded, states.sum(0) if variant.endswith("sum") else final.flatten())
 
 
-def test_packed_bert_equals_padded_bert(checkpoints):
+def test_bert_equals_the_stock_model(checkpoints):
     model, processor = tiny_model("bert", checkpoints)
     ids, mask = text_inputs(processor, QUESTIONS)
     plain = (model.encoder.text(ids, mask).last_hidden_state * mask[..., None]).sum(1)
     assert_same_values_and_gradients(model.encoder(ids, mask), plain, list(model.encoder.parameters()))
 
 
-@pytest.mark.parametrize("pack", [True, False])
-def test_packing_keeps_every_token(pack):
-    mask = torch.arange(8) < torch.tensor([8, 1, 3, 5, 4, 4, 7])[:, None]
-    packing, tokens = Packing(mask, pack), torch.randn(7, 8, 2) * mask[..., None]
-    assert packing.question.shape == ((4, 8) if pack else (7, 8))
-    assert torch.equal(packing.unpack(packing.pack(tokens)), tokens)
-    torch.testing.assert_close(packing.sum(packing.pack(tokens)), tokens.sum(1))
-
-
-@pytest.mark.parametrize("rows", [2, 50])
+@pytest.mark.parametrize("rows", [(2,), (3, 4)])
 def test_normed_linear_equals_pytorchs_weight_norm(rows):
-    layer, inputs = NormedLinear(7, 5), torch.randn(rows, 7)
+    layer, inputs = NormedLinear(7, 5), torch.randn(*rows, 7)
     layer.reset_parameters()
     layer.gain.data *= 1.7
     plain = nn.functional.linear(inputs, torch._weight_norm(layer.direction, layer.gain, -1), layer.bias)
@@ -146,7 +125,9 @@ def test_head_equals_updn_written_out(checkpoints):
     scores = (fc(head.attend_regions, regions) * fc(head.attend_question, question)[:, None]) @ head.score.weight.T
     joint = fc(head.fuse_regions, (scores.softmax(1) * regions).sum(1)) * fc(head.fuse_question, question)
     plain = fc(head.classifier, joint) @ head.answers.weight.T + head.answers.bias
-    assert_same_values_and_gradients(head(question, regions, None, None)[0], plain, list(head.parameters()))
+    assert_same_values_and_gradients(
+        head(question, Inputs({}, None, regions, None, None, None))[0], plain, list(head.parameters())
+    )
 
 
 def test_loss_sums_over_answers_and_averages_over_questions(checkpoints):
@@ -155,11 +136,3 @@ def test_loss_sums_over_answers_and_averages_over_questions(checkpoints):
     output = model(**processor(text=QUESTIONS, visual_feats=torch.randn(3, 2048)), labels=labels)
     chance = output.logits.sigmoid()
     torch.testing.assert_close(output.loss, -(labels * chance.log() + (1 - labels) * (1 - chance).log()).sum() / 6)
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_dropout_drops_its_share_and_keeps_the_mean(rate):
-    torch.manual_seed(0)
-    dropped = Dropout(rate)(torch.ones(250_001, 4))
-    assert (dropped == 0).float().mean(0).tolist() == pytest.approx([rate] * 4, abs=0.005)
-    assert dropped.mean().item() == pytest.approx(1, abs=0.005)

@@ -17,7 +17,7 @@ QUESTION = "What color is the ball?"
 
 @pytest.fixture(scope="module")
 def vqa(run):
-    return pipeline("updn-vqa", model=str(run))
+    return pipeline("updn-vqa", model=str(run), device="cpu")
 
 
 def best(results):
@@ -33,9 +33,13 @@ def test_words_are_split_as_glove_splits_them():
 @pytest.mark.parametrize(("variant", "special"), [("gru", 0), ("bert", 2)])
 def test_empty_unknown_long_and_special_questions(variant, special, checkpoints):
     _, processor = tiny_model(variant, checkpoints)
-    ids, lengths, cut = processor.tokenize(["", "zebra", "red " * 30, "red [PAD] [SEP]", "red " * 14])
+    tokens = processor.tokenize(["", "zebra", "red " * 30, "red [PAD] [SEP]", "red " * 14])
+    ids, lengths = tokens.inputs["input_ids"], tokens.inputs["attention_mask"].sum(1)
+    assert tokens.unknown[[0, 1, 2, 4]].tolist() == [1, 1, 0, 0]
     assert torch.equal(ids[0], ids[1]) and lengths[0] == 1 + special
-    assert lengths[2] == processor.max_question_length and cut.tolist() == [False, False, True, False, False]
+    assert lengths[2] == processor.max_question_length and tokens.cut.tolist() == pytest.approx(
+        [0, 0, 1 - (lengths[2].item() - special) / 30, 0, 0]
+    )
     assert processor.tokenizer.pad_token_id not in ids[3, : lengths[3]]
 
 
@@ -44,7 +48,7 @@ def test_one_question(vqa, world):
     answers = vqa(image=photo(61), question=QUESTION)
     assert len(answers) == 5 and answers[0]["answer"] == color_of(61) and set(answers[0]) == {"answer", "score"}
     logits = vqa.model(**vqa.processor(text=[QUESTION], images=[photo(61)])).logits
-    assert answers[0]["score"] == pytest.approx(logits.sigmoid().max().item())
+    assert answers[0]["score"] == pytest.approx(vqa.model.confidence(logits).max().item())
     for image in path, str(path), base64.b64encode(path.read_bytes()).decode():
         assert vqa(image, QUESTION, top_k=2) == vqa({"image": image, "question": QUESTION})[:2] == answers[:2]
 
@@ -70,9 +74,17 @@ def test_many_questions(vqa, batch_size):
 def test_bad_calls_are_explained(vqa, checkpoints):
     with pytest.raises(UpdnError, match="question is empty"):
         vqa(photo(0), " ? ")
+    with pytest.raises(UpdnError, match="not topk"):
+        vqa(photo(0), QUESTION, topk=1)
     with pytest.raises(UpdnError, match='"question"'):
         vqa(photo(0))
     with pytest.raises(UpdnError, match="3 questions and 2 images"):
         vqa.processor(text=["a", "b", "c"], images=[photo(0), photo(1)])
     with pytest.raises(UpdnError, match=r"imported 'bottom-up' features .* can't be extracted from a photo"):
         tiny_model("gru", checkpoints)[1](text="what", images=photo(0))
+
+
+def test_an_answer_says_what_the_model_did_not_read(vqa):
+    assert "does not know 20% of" in vqa(photo(0), "What color is the okapi?")[0]["note"]
+    assert "did not read 50%" in vqa(photo(0), "what color " * 256)[0]["note"]
+    assert "note" not in vqa(photo(0), "what color " * 100)[0]

@@ -1,7 +1,9 @@
 """A saved model works where updn is not installed."""
 
 import json
+import re
 
+import pytest
 import torch
 from helpers import python, tiny_model
 
@@ -21,11 +23,10 @@ for folder in folders:
     logits = model(**processor(text=[question], images=[photo])).logits
     model.save_pretrained(folder + "-again")
     processor.save_pretrained(folder + "-again")
-    vqa = pipeline("visual-question-answering", model=folder + "-again", trust_remote_code=True)
+    vqa = pipeline("visual-question-answering", model=folder + "-again", trust_remote_code=True, device="cpu")
     vqa.save_pretrained(folder + "-thrice")
-    vqa = pipeline("visual-question-answering", model=folder + "-thrice", trust_remote_code=True)
+    vqa = pipeline("visual-question-answering", model=folder + "-thrice", trust_remote_code=True, device="cpu")
     found[folder] = logits.tolist(), vqa(image=photo, question=question)[0]["score"]
-    assert "torch_geometric" not in sys.modules or "gat" in folder
 print(json.dumps(found))
 """
 
@@ -33,14 +34,25 @@ print(json.dumps(found))
 def test_every_encoder_loads_and_saves_again_without_updn(checkpoints, world, tmp_path):
     photo, question, expected = world.photos / "3.png", "what color is the ball", {}
     variants = {variant.encoder: variant.name for variant in reversed(VARIANTS.values())}
-    for variant in sorted(variants.values(), key=lambda name: name == "gat"):
+    for variant in variants.values():
         model, processor = tiny_model(variant, checkpoints, FeatureStore(world.extracted).origin)
         processor.bundle = (str(world.extracted), {})
         model.save_pretrained(tmp_path / variant)
         processor.save_pretrained(tmp_path / variant)
         expected[str(tmp_path / variant)] = model(**processor(text=question, images=photo)).logits
     found = json.loads(python("-c", WITHOUT_UPDN, photo, question, *expected, cwd=tmp_path).stdout)
-    assert len(found) == 7
+    assert len(found) == len(variants)
     for folder, (logits, score) in found.items():
         torch.testing.assert_close(torch.tensor(logits), expected[folder], atol=1e-4, rtol=0)
         assert abs(score - expected[folder].sigmoid().max()) < 1e-4
+
+
+@pytest.mark.parametrize(("origin", "part"), [({}, None), ({"kind": "detector"}, "detr")])
+def test_a_model_ships_only_the_code_that_it_uses(origin, part, checkpoints, tmp_path):
+    for saved in tiny_model("gru", checkpoints, {"name": "some", "width": 8} | origin):
+        saved.save_pretrained(tmp_path)
+    code = {path.stem: path.read_text() for path in tmp_path.glob("*.py")}
+    optional = [name for name in code if re.search("encoders|scorers|grounding|detr|shared", name)]
+    assert sorted(optional) == ["modeling_encoders_gru", *[f"modeling_vision_{part}"] * bool(part)]
+    assert not re.search(r"is_cpu|autograd", "".join(code.values()))
+    assert sum(len(text.splitlines()) for text in code.values()) <= 1200

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 import updn
 from updn import UpdnError
-from updn.training.learner import Learner
+from updn.training.step import Step
 
 # Trains, and dies without warning halfway through writing its second checkpoint.
 KILLED = """
@@ -48,15 +48,15 @@ def unbroken(settings, tmp_path_factory):
 
 def at_step(monkeypatch, number, action):
     """Call `action` before a step. Returns the list that counts the steps."""
-    step, steps = Learner.step, []
+    step, steps = Step.__call__, []
 
-    def counted(self, inputs, *arguments):
+    def counted(self, part, number_of_step):
         steps.append(1)
         if len(steps) == number:
-            action(inputs)
-        return step(self, inputs, *arguments)
+            action(part.inputs)
+        return step(self, part, number_of_step)
 
-    monkeypatch.setattr(Learner, "step", counted)
+    monkeypatch.setattr(Step, "__call__", counted)
     return steps
 
 
@@ -90,7 +90,7 @@ def test_a_fault_keeps_the_last_good_checkpoint(fault, settings, unbroken, tmp_p
     with monkeypatch.context() as patch:
         spoil = {
             "disk": lambda _: patch.setattr(torch, "save", full),
-            "loss": lambda inputs: inputs["labels"].fill_(torch.nan),
+            "loss": lambda inputs: inputs["visual_feats"].fill_(torch.nan),
         }
         at_step(patch, 15, spoil[fault])
         with pytest.raises(UpdnError, match="disk full" if fault == "disk" else "not finite by step 15"):
@@ -105,9 +105,17 @@ def test_a_second_writer_is_refused(settings, tmp_path):
         updn.train(**settings, output=tmp_path)
 
 
-def test_overwriting_replaces_the_run_and_nothing_else(settings, unbroken, run_copy):
+def test_overwriting_replaces_only_the_run_and_only_once_the_new_one_is_whole(
+    settings, unbroken, run_copy, monkeypatch
+):
     (run_copy / "notes.txt").write_text("mine")
+    before = {path: path.read_bytes() for path in run_copy.rglob("*") if path.is_file()}
+    steps = at_step(monkeypatch, 15, lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        updn.train(**settings, output=run_copy, overwrite=True)
+    assert before == {path: path.read_bytes() for path in before} and updn.load_model(run_copy)
     updn.train(**settings, output=run_copy, overwrite=True)
+    assert len(steps) == 33 and not [*run_copy.glob("*gat*"), *run_copy.glob("extractor/*"), *run_copy.rglob("*.pt")]
     assert (run_copy / "model.safetensors").read_bytes() == unbroken and (run_copy / "notes.txt").exists()
 
 
@@ -125,3 +133,23 @@ def test_two_processes_match_one(options, tmp_path):
     assert one["splits"] == two["splits"]
     curves = (json.loads((tmp_path / name / "private" / "curve.json").read_text()) for name in ("one", "two"))
     assert next(curves)[-1]["loss"] == pytest.approx(next(curves)[-1]["loss"], rel=1e-5)
+
+
+def test_what_cannot_be_done_as_asked_is_refused(settings, tmp_path, monkeypatch):
+    missing = "mps" if torch.cuda.is_available() else "cuda"
+    with pytest.raises(UpdnError, match=f"finds no {missing} device"):
+        updn.train(**settings, output=tmp_path, device=missing)
+    monkeypatch.setenv("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "4")
+    with pytest.raises(UpdnError, match="does not accumulate gradients"):
+        updn.train(**settings, output=tmp_path)
+
+
+def test_running_out_of_memory_names_the_batch_size_and_loses_nothing(settings, unbroken, tmp_path, monkeypatch):
+    def full(_):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    steps = at_step(monkeypatch, 15, full)
+    with pytest.raises(UpdnError, match="--batch-size"):
+        updn.train(**settings, output=tmp_path)
+    updn.train(**settings, output=tmp_path)
+    assert len(steps) == 15 + 22 and (tmp_path / "model.safetensors").read_bytes() == unbroken

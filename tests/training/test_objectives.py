@@ -1,5 +1,6 @@
-"""Each loss against the same quantity worked out in probabilities, one number at a time."""
+"""Each loss against the same quantity worked out one number at a time, and each objective as a user trains it."""
 
+import json
 import math
 from types import SimpleNamespace
 
@@ -7,58 +8,94 @@ import pytest
 import torch
 from helpers import records, tiny_fields, write_jsonl
 from safetensors.torch import load_file
+from torch import nn
+from transformers import AutoModelForVisualQuestionAnswering
 
 import updn
+from updn.modeling.inputs import VqaOutput
+from updn.training import Batch, TrainingSet
 from updn.training.answer_tie import AnswerTie
-from updn.training.objectives import OBJECTIVE_CLASSES, ROBUST_BALANCE, consistency_loss
-from updn.training.settings import OBJECTIVES
+from updn.training.objectives import OBJECTIVES
+from updn.training.objectives.choosing import make_objective, objective_fields
+from updn.training.objectives.consistency import consistency_loss
+from updn.training.objectives.gge import left_over
+from updn.training.objectives.rmlvqa import contrast
 
 LOGITS, LABELS, PRIOR = [1.0, -0.5, -2.0], [0.0, 1.0, 0.3], [0.7, 0.2, 0.0]
+SHARES = [label / 1.3 for label in LABELS]
 
 
 def sigmoid(x):
     return 1 / (1 + math.exp(-x))
 
 
-def cross_entropy(chances):
-    return -sum(y * math.log(p) + (1 - y) * math.log(1 - p) for p, y in zip(chances, LABELS, strict=True))
+def softmax(logits):
+    return [math.exp(z) / sum(map(math.exp, logits)) for z in logits]
 
 
-def product(p, b):
-    return p * b / (p * b + (1 - p) * (1 - b))
+def binary(chances, labels=LABELS):
+    return -sum(y * math.log(p) + (1 - y) * math.log(1 - p) for p, y in zip(chances, labels, strict=True))
 
 
-def loss_of(name, mismatched=None, **weights):
-    """The loss of two copies of one question, of the second type, with the objective's weights set by hand."""
-    objective = OBJECTIVE_CLASSES[name](torch.tensor([[0.0] * 3, PRIOR]), ["Yes", "no", "red"], 2, 2)
-    for key, weight in objective.named_parameters():
+def categorical(logits, targets=SHARES):
+    return -sum(y * math.log(p) for p, y in zip(softmax(logits), targets, strict=True))
+
+
+class Fixed(nn.Module):
+    """Gives LOGITS for a question's own image, and uniform logits for any other pairing."""
+
+    separable, config = False, SimpleNamespace(num_labels=3, visual_feat_dim=4)
+
+    def __init__(self):
+        super().__init__()
+        self.logits, self.question = nn.Parameter(torch.tensor(LOGITS)), nn.Parameter(torch.ones(2))
+        self.joint, self.pairs = nn.Parameter(torch.tensor([1.0, 2.0])), 0
+
+    def add_scorer(self, scorer, **arguments):
+        self.scorer = scorer(self.config, **arguments)
+
+    def forward(self, input_ids, visual_feats, image_index=None, output_attentions=False):
+        rows, self.pairs = len(input_ids), self.pairs + len(input_ids)
+        own = torch.ones(rows) if image_index is None else input_ids == image_index
+        parts = self.question.expand(rows, -1), self.joint.expand(rows, -1), torch.full((rows, 5), 0.2)
+        return VqaOutput(None, self.logits * own[:, None], *parts)
+
+
+def two_questions(progress=0.0, phase=None, labels=(LABELS, LABELS), real=(True, True), families=(0, 1)):
+    """Two questions of the second type, about two images."""
+    inputs = {"input_ids": torch.arange(2), "visual_feats": torch.ones(2, 5, 4)}
+    parts = [labels, [1] * len(labels), range(len(labels)), families, real, [1.0, -1.0, 0.0], progress]
+    return Batch(inputs, *map(torch.tensor, parts), phase)
+
+
+def prepared(name, weights=None, **constants):
+    """An objective on the fixed model, as published. With `weights`, those are set by hand and the rest are zero."""
+    published = {"kind_weight": 0} if "kind_weight" in objective_fields(name) else {}
+    objective, model, priors = make_objective(name, published | constants), Fixed(), torch.tensor([[0.0] * 3, PRIOR])
+    torch.manual_seed(0)
+    objective.setup(model, TrainingSet(["Yes", "no", "red"], priors, 100 * priors, 2, 2, 4, None))
+    for key, weight in objective.named_parameters() if weights is not None else ():
         weight.data.copy_(torch.tensor(weights.get(key.replace(".", "_"), 0.0)))
-    question = torch.ones(2, 2, requires_grad=True)
-    output = SimpleNamespace(
-        logits=torch.tensor([LOGITS] * 2, requires_grad=True),
-        question_embeds=question,
-        pooler_output=torch.tensor([[1.0, 2.0]] * 2),
-        mismatched=mismatched and torch.tensor([mismatched] * 2),
-    )
-    loss = objective(output, torch.tensor([LABELS] * 2), torch.tensor([1, 1]))
-    loss.backward()
-    assert question.grad is None
-    return loss.item()
+    return objective, model
+
+
+def loss_of(objective, model, progress=0.0):
+    each = objective(model, two_questions(progress, objective.phase(progress)))
+    each.mean().backward()
+    assert each.shape == (2,) and model.question.grad is None  # No branch teaches the encoder its bias.
+    return each[0].item()
 
 
 def test_bce():
-    assert loss_of("bce") == pytest.approx(cross_entropy(map(sigmoid, LOGITS)))
+    assert loss_of(*prepared("bce")) == pytest.approx(binary(map(sigmoid, LOGITS)))
 
 
 def test_rubi():
     guess, own = [2.0, 0.0, -1.0], [0.5, -0.5, 0.1]
+    objective, model = prepared("rubi", {"branch_4_bias": guess, "classifier_bias": own})
     masked = [z * sigmoid(g) for z, g in zip(LOGITS, guess, strict=True)]
-    expected = -sum(
-        y * math.log(math.exp(z) / sum(map(math.exp, logits)))
-        for logits in (masked, own)
-        for z, y in zip(logits, LABELS, strict=True)
-    )
-    assert loss_of("rubi", branch_4_bias=guess, classifier_bias=own) == pytest.approx(expected)
+    assert loss_of(objective, model) == pytest.approx(categorical(masked) + categorical(own))
+    assert objective.branch[2].weight.shape == (1024, 1024)
 
 
 @pytest.mark.parametrize("name", ["bias-product", "learned-mixin", "lmh"])
@@ -66,45 +103,153 @@ def test_clarks_ensembles(name):
     trust = 1 if name == "bias-product" else math.log(1 + math.exp(0.5 * 1 + 0.25 * 2 + 0.3))
     smoothed = [((b + sigmoid(-2)) ** trust, (1 - b + sigmoid(-2)) ** trust) for b in PRIOR]
     bias = [yes / (yes + no) for yes, no in smoothed]
-    expected = cross_entropy([product(sigmoid(z), b) for z, b in zip(LOGITS, bias, strict=True)])
+    expected = binary([p * b / (p * b + (1 - p) * (1 - b)) for p, b in zip(map(sigmoid, LOGITS), bias, strict=True)])
     if name == "lmh":
         expected += 0.36 * sum(-b * math.log(b) - (1 - b) * math.log(1 - b) for b in bias) / 3
-    assert loss_of(name, smoothing=-2.0, trust_weight=[[0.5, 0.25]], trust_bias=0.3) == pytest.approx(expected)
+    objective, model = prepared(name, {"smoothing": -2.0, "trust_weight": [[0.5, 0.25]], "trust_bias": 0.3})
+    assert loss_of(objective, model) == pytest.approx(expected) and not objective.starts_at_prior
 
 
-def test_robust():
-    blind = [0.9, 0.2, -1.0]
-    odds = [math.exp(z) * (b + 0.05) / (1 - b + 0.05) / 0.05 for z, b in zip(LOGITS, PRIOR, strict=True)]
-    first = cross_entropy([one / (1 + one) for one in odds])
-    assert loss_of("robust") == pytest.approx(first, rel=1e-5)
-    assert loss_of("robust", blind) == pytest.approx(first + ROBUST_BALANCE * 0.7**2, rel=1e-5)
+def test_lpf():
+    guess = [2.0, 0.0, -1.0]
+    weighted = [p * (1 - g) ** 5 for p, g in zip(SHARES, softmax(guess), strict=True)]
+    for gamma, targets in (0, SHARES), (5, weighted):
+        loss = loss_of(*prepared("lpf", {"branch_5_bias": guess}, gamma=gamma))
+        assert loss == pytest.approx(categorical(LOGITS, targets) + categorical(guess), rel=1e-5)
+
+
+def test_gge():
+    assert left_over(torch.tensor(LABELS), torch.zeros(3)).tolist() == pytest.approx(LABELS)
+    assert left_over(torch.tensor([0.0, 1.0]), torch.ones(2)).tolist() == pytest.approx([0, 0.2384], abs=1e-4)
+    guess = [2.0, 0.0, -1.0]
+    first = [2 * y * sigmoid(-2 * y * b) for y, b in zip(LABELS, PRIOR, strict=True)]
+    second = [2 * y * sigmoid(-2 * y * (sigmoid(g) + b)) for y, g, b in zip(LABELS, guess, PRIOR, strict=True)]
+    expected = binary(map(sigmoid, guess), first) + binary(map(sigmoid, LOGITS), second)
+    assert loss_of(*prepared("gge", {"branch_5_bias": guess})) == pytest.approx(expected)
+
+
+def test_ssl():
+    objective, model = prepared("ssl")
+    assert loss_of(objective, model, 0.29) == pytest.approx(binary(map(sigmoid, LOGITS))) and model.pairs == 2
+    assert loss_of(objective, model, 0.3) == pytest.approx(binary(map(sigmoid, LOGITS)) + 3 / 3)
+
+
+def test_cf_vqa():
+    objective, model = prepared("cf-vqa", {}, width=4)
+    u, w, c = [2.0, 0.0, -1.0], [0.3, 0.1, -0.2], 0.4
+    for weight in model.scorer.parameters():
+        weight.data.zero_()
+    for weight, value in (model.scorer.question[4].bias, u), (model.scorer.image[4].bias, w), (model.scorer.blocked, c):
+        weight.data.copy_(torch.tensor(value))
+    total = [math.log(sigmoid(sum(parts))) for parts in zip(LOGITS, u, w, strict=True)]
+
+    def direct(c):
+        return categorical([math.log(sigmoid(one + 2 * c)) for one in u], softmax(total))
+
+    assert loss_of(objective, model) == pytest.approx(categorical(total) + 2 * math.log(3) + direct(c))
+    # Only the last term reaches c, and it reaches nothing else.
+    assert model.scorer.blocked.grad.item() == pytest.approx((direct(c + 1e-5) - direct(c)) / 1e-5, abs=1e-4)
+    slopes = [(p - y) * (1 - math.exp(t)) for p, y, t in zip(softmax(total), SHARES, total, strict=True)]
+    for weight in model.logits, model.scorer.question[4].bias:
+        assert weight.grad.tolist() == pytest.approx(slopes, abs=1e-5)
+    balanced = (2 * c - torch.tensor(w)).expand(2, -1)
+    assert model.scorer(balanced, torch.ones(2, 2), None, two_questions().parts).abs().max() < 1e-6
+
+
+def test_rmlvqa():
+    objective, model = prepared("rmlvqa", noise=0)
+    cosines, logits = torch.tensor([[0.5, -0.2, -0.9]] * 2), torch.tensor([LOGITS] * 2)
+    learned = softmax([z / 0.2 for z in LOGITS[:2]])[1]
+    margins = [1 - 7 / 9, 1 - (0.9 * 2 / 9 + 0.1 * learned)]
+    expected = [16 * math.cos(math.acos(k) + m) for k, m in zip((0.5, -0.2), margins, strict=True)]
+    found = objective.with_margins(cosines, logits, two_questions(0.5))[0]
+    assert found.tolist() == pytest.approx([*expected, 16 * (-0.9 - math.sin(1))], abs=1e-4)
+    objective.frequencies.fill_(1)
+    torch.testing.assert_close(
+        objective.with_margins(cosines, logits, two_questions()), 16 * cosines, atol=1e-4, rtol=0
+    )
+
+    joint = torch.tensor([[1.0, 0.0], [0.6, 0.8]])
+    assert contrast(joint, two_questions()) == 0
+    apart = two_questions(labels=(LABELS, PRIOR))
+    assert contrast(joint, apart).item() == pytest.approx(math.log(2 * math.exp(0.6)) - 1)
+    scores = model.scorer(logits, None, joint, None)
+    model.scorer.weight.data *= 3
+    torch.testing.assert_close(model.scorer(7 * logits, None, joint, None), scores)
+    assert scores.sum(1).tolist() == pytest.approx([1, 1]) and objective.unclipped(model) == [model.scorer.weight]
+
+
+def test_d_vqa():
+    objective, model = prepared("d-vqa")
+    batch = two_questions()
+    branches, nearer = objective.branch_losses(model(**batch.inputs), batch)
+    assert (
+        torch.autograd.grad(branches.sum(), list(model.parameters()), allow_unused=True, retain_graph=True)
+        == (None,) * 3
+    )
+    reached = torch.autograd.grad(nearer.sum(), list(model.parameters()), allow_unused=True)
+    assert [grad is not None for grad in reached] == [False, False, True]
+    early = loss_of(objective, model, 0.47)
+    assert early == pytest.approx(binary(map(sigmoid, LOGITS)) + (branches + nearer)[0].item())
+    assert loss_of(objective, model, 0.48) == pytest.approx(early + 3 * (1 + 0.7) / 3)
+    model.joint.data.zero_()  # Both cosines are then 0.
+    assert objective.branch_losses(model(**batch.inputs), batch)[1].tolist() == pytest.approx([math.log(2)] * 2)
+
+
+def test_the_kind_loss_is_zero_once_the_kind_is_right():
+    batch = two_questions(labels=([0.0, 1.0, 0.0], [0.0, 0.0, 1.0]))
+    assert batch.kind_loss(torch.tensor([[3.0, -9.0, 2.0], [0.0, 1.0, 2.0]])).tolist() == [0, 0]
+    assert batch.kind_loss(torch.tensor([[0.0, 0.0, 2.0], [2.5, 1.0, 2.0]])).tolist() == [3, 1.5]
+
+
+def test_another_row_has_another_image_and_is_no_filler():
+    batch = two_questions(labels=[LABELS] * 4, real=(True, True, True, False), families=range(4))
+    batch.images[1] = 0
+    assert {tuple(batch.other_rows()[:3].tolist()) for _ in range(50)} == {(2, 2, 0), (2, 2, 1)}
 
 
 def test_consistency_is_the_jensen_shannon_divergence():
-    logits = torch.tensor([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5]]).log()
+    logits = torch.tensor([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5], [0.3, 0.7]]).log()
     divergences = 0.9 * math.log(0.9 / 0.7) + 0.1 * math.log(0.1 / 0.3) + 0.5 * math.log(0.5 / 0.7 * 0.5 / 0.3)
-    assert consistency_loss(logits, torch.tensor([0, 1, 0])).item() == pytest.approx(divergences / 3, abs=1e-6)
+    batch = two_questions(labels=[LABELS] * 4, real=(True, True, True, False), families=(0, 1, 0, 0))
+    assert consistency_loss(logits, batch)[:3].sum().item() == pytest.approx(divergences, abs=1e-6)
 
 
-@pytest.mark.parametrize("variant", ["gat", "sbert", "lxmert-scratch"])
-def test_every_objective_saves_an_ordinary_model(variant, options, checkpoints, tmp_path):
+def small(objective):
+    return {"objective": objective, "objective_set": {"width": 32} if "width" in objective_fields(objective) else {}}
+
+
+@pytest.mark.parametrize("variant", ["sbert", "lxmert-scratch"])
+def test_only_a_scoring_head_is_saved_with_the_model(variant, options, checkpoints, tmp_path):
     changed = {"variant": variant, "set": tiny_fields(variant, checkpoints), "epochs": 1, "batch_size": 64}
     for objective in OBJECTIVES:
-        record = updn.train(**options | changed, objective=objective, output=tmp_path / objective)
-        assert record["objective"] == objective
-    weights = [load_file(tmp_path / objective / "model.safetensors") for objective in OBJECTIVES]
-    assert all(one.keys() == weights[0].keys() for one in weights)
-    assert len({sum(weight.sum().item() for weight in one.values()) for one in weights}) == len(OBJECTIVES)
+        assert updn.train(**options | changed | small(objective), output=tmp_path / objective)["objective"] == objective
+    weights = {objective: load_file(tmp_path / objective / "model.safetensors") for objective in OBJECTIVES}
+    extra = {name: {key.split(".")[0] for key in one.keys() - weights["bce"].keys()} for name, one in weights.items()}
+    assert {name: parts for name, parts in extra.items() if parts} == {"cf-vqa": {"scorer"}, "rmlvqa": {"scorer"}}
+    assert len({sum(weight.sum().item() for weight in one.values()) for one in weights.values()}) == len(OBJECTIVES)
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
-def test_every_objective_learns_to_answer(objective, options, tmp_path):
-    record = updn.train(**options | {"variant": "gru", "epochs": 8}, objective=objective, output=tmp_path)
-    by_type = record["splits"]["holdout"]["by_answer_type"]
-    assert by_type["other"] > 90
-    # A loss that supplies the prior also supplies the kind of answer, which so little data can't teach besides.
-    if objective in ("bce", "rubi"):
-        assert by_type["yes/no"] > 50
+def test_every_objective_learns_to_answer_and_from_pretrained_agrees(objective, options, world, tmp_path):
+    changed = {"variant": "gru", "epochs": 8, "precision": "fp32"}
+    record = updn.train(**options | changed | small(objective), output=tmp_path)
+    assert record["splits"]["holdout"]["by_answer_type"]["other"] > 90
+    said = [row["answer"] for row in json.loads((tmp_path / "private" / "predictions" / "test.json").read_text())]
+    assert set(said[2::3]) <= {"yes", "no"}  # Every third question is a yes/no one.
+
+    model, processor = AutoModelForVisualQuestionAnswering.from_pretrained(tmp_path), updn.load_model(tmp_path)[1]
+    collator = updn.VqaCollator(processor, updn.FeatureStore(world.store), model.config.id2label.values())
+    logits = model(**collator(updn.load_questions(world.data)["test"].to_list())).logits
+    assert [model.config.id2label[index] for index in logits.argmax(1).tolist()] == said
+    assert (objective == "rmlvqa") == torch.allclose(logits.sum(1), torch.ones(60))
+
+
+def test_constants_are_checked_by_name_and_type():
+    assert make_objective("lpf", {"gamma": 2}).gamma == 2.0 and make_objective("lpf", {}).gamma == 5
+    for constants, message in ({"gama": 1}, "Did you mean 'gamma'"), ({"width": 1.5}, "width of lpf can't be 1.5"):
+        with pytest.raises(updn.UpdnError, match=message):
+            make_objective("lpf", constants)
 
 
 def test_consistency_brings_rephrasings_together_and_needs_them(options, world, tmp_path):
@@ -113,10 +258,12 @@ def test_consistency_brings_rephrasings_together_and_needs_them(options, world, 
         model, processor = updn.load_model(tmp_path / str(weight))
         asked = ["What color is the cup?", "Which color does this cup have?"]
         logits = model(**processor(text=asked, visual_feats=updn.FeatureStore(world.store)[70].features)).logits
-        return consistency_loss(logits, torch.zeros(2)).item()
+        return consistency_loss(logits, two_questions(families=(0, 0))).mean().item()
 
     assert disagreement(100) < disagreement(0) / 2
-    plain = write_jsonl(tmp_path / "plain.jsonl", [row | {"group": None} for row in records(range(9))])
+    plain = write_jsonl(
+        tmp_path / "plain.jsonl", [row | {"group": None, "is_rephrasing": False} for row in records(range(9))]
+    )
     with pytest.raises(updn.UpdnError, match="needs rephrasings"):
         updn.train(**options | {"data": plain}, consistency=1, output=tmp_path / "plain")
 

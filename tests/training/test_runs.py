@@ -12,8 +12,11 @@ from helpers import TINY, flags, records, tiny_fields, tiny_model, write_jsonl, 
 import updn
 from updn import FeatureStore, UpdnError, VqaCollator, load_model, load_questions
 from updn.configuration import get_variant
-from updn.training import Settings
-from updn.training.recipes import resolve_recipe
+from updn.hub_cards import render_card
+from updn.training.calibrating import fit_calibration
+from updn.training.recipes import named_recipe
+from updn.training.run import run_training
+from updn.training.settings import make_settings
 
 
 def write_vectors(path, words, width=12):
@@ -56,7 +59,7 @@ def test_each_encoder_trains_through_the_command(variant, recipe, options, check
 
 def test_the_papers_recipes():
     def recipe(name, variant):
-        found = resolve_recipe(Settings(variant, "data", output="run", recipe=name), get_variant(variant), 400_000)
+        found = named_recipe(name, get_variant(variant), 400_000)
         assert (found.holdout, found.sampling) == (0, "independent")
         return found.optimizer, found.learning_rate, found.batch_size, found.epochs, found.clip
 
@@ -78,13 +81,17 @@ def test_the_seed_decides_the_weights_but_not_the_holdout(options, tmp_path):
 
 def test_vocabularies_come_only_from_what_is_trained_on(options, tmp_path):
     for split, images in ("train", range(60)), ("test", range(60, 80)):
-        rows = [{"image_id": n, "question": f"What is word{n}?", "answer": f"answer{n}"} for n in images]
+        rows = [
+            {"image_id": n, "question": f"What is word{n // 2} of name{n}?", "answer": f"answer{n}"} for n in images
+        ]
         write_jsonl(tmp_path / "data" / f"{split}.jsonl", rows)
     updn.train(**options | {"data": tmp_path / "data"}, output=tmp_path / "run")
     model, processor = load_model(tmp_path / "run")
     trained = set(map(str, range(60))) - set(json.loads((tmp_path / "run" / "private" / "holdout.json").read_text()))
     assert len(trained) == 54 and set(model.config.label2id) == {f"answer{n}" for n in trained}
-    assert {word for word in processor.tokenizer.get_vocab() if "word" in word} == {f"word{n}" for n in trained}
+    shared = {f"word{n}" for n in range(30) if {str(2 * n), str(2 * n + 1)} <= trained}
+    assert set(processor.tokenizer.get_vocab()) == {"[PAD]", "[UNK]", "what", "is", "of", *shared}
+    assert model.config.rare_answers == list(range(54))
 
 
 def test_word_vectors_from_a_file_or_the_hub(options, tmp_path, hub):
@@ -118,12 +125,12 @@ def test_fine_tuning_keeps_what_is_shared(run, world, options, tmp_path):
     }
     updn.train(**new, word_vectors=tmp_path / "vectors.txt", output=tmp_path / "tuned")
     (old, old_processor), (tuned, processor) = load_model(run), load_model(tmp_path / "tuned")
-    assert set(tuned.config.label2id) == {"RED", "mauve"}
+    assert set(tuned.config.label2id) == {"RED", "mauve", "green", "blue", "yes", "no"}
     asked = {"text": "What color is the ball?", "images": world.photos / "0.png"}
     before, after = old(**old_processor(**asked)).logits[0], tuned(**processor(**asked)).logits[0]
-    assert after[tuned.config.label2id["RED"]].item() == pytest.approx(
-        before[old.config.label2id["red"]].item(), abs=1e-3
-    )
+    for answer in "RED", "blue":
+        expected = before[old.config.label2id[answer.lower()]].item()
+        assert after[tuned.config.label2id[answer]].item() == pytest.approx(expected, abs=1e-3)
     zebra = tuned.get_input_embeddings().weight[processor.tokenizer.convert_tokens_to_ids("zebra")]
     assert zebra.tolist() == pytest.approx(vectors["zebra"], abs=1e-5)
     with pytest.raises(UpdnError, match="would discard trained weights"):
@@ -187,3 +194,58 @@ def test_a_plain_trainer_trains_each_model(variant, world, checkpoints, tmp_path
     torch.testing.assert_close(
         saved(**batch).logits, torch.tensor(trainer.predict(data["test"]).predictions), atol=1e-4, rtol=0
     )
+
+
+def test_the_default_recipe_changes_smoothly_with_the_data():
+    def steps(questions):
+        recipe = named_recipe("default", get_variant("gat"), questions)
+        return recipe.epochs * -(-questions // recipe.batch_size)
+
+    for questions in [3999, 49_999, *np.geomspace(500, 10**6, 400).astype(int).tolist()]:
+        assert steps(questions + 1) == pytest.approx(steps(questions), rel=0.2)
+
+
+def test_a_preamble_does_not_hide_the_question(options, tmp_path):
+    preamble = "Please look at this picture with some care and then tell me, in a word or two if you can: "
+    for split, images in ("train", range(60)), ("test", range(60, 80)):
+        rows = [row | {"question": preamble + row["question"]} for row in records(images)]
+        write_jsonl(tmp_path / "data" / f"{split}.jsonl", rows)
+    record = updn.train(**options | {"data": tmp_path / "data", "variant": "gru", "epochs": 8}, output=tmp_path / "run")
+    test = record["splits"]["test"]
+    assert test["cut"] == 0 and test["by_answer_type"]["other"] > 90 and test["by_answer_type"]["yes/no"] > 40
+
+
+def test_training_says_whether_the_model_is_of_any_use(run, options, tmp_path, cli):
+    verdict = json.loads((run / "results.json").read_text())["verdict"]
+    assert verdict["split"] == "holdout" and verdict["over_prior"]["difference"] > 20
+    rows = [row | {"answer": "red" if row["image_id"] % 10 else "blue"} for row in records(range(80))]
+    blind = {"data": write_jsonl(tmp_path / "same.jsonl", rows), "output": tmp_path / "run", "holdout": 0.3}
+    printed = cli("train", *flags(**options | blind))
+    assert "does not clearly beat the training prior" in printed and "no clear use of the photo" in printed
+
+
+def test_confidence_is_fitted_to_accuracy(run):
+    random = np.random.default_rng(0)
+
+    def overconfident(count):
+        logits = -np.sort(-random.normal(2, 4, (count, 5)))
+        chance = 1 / (1 + np.exp(2.5 - 0.2 * logits - 0.3 * (logits - logits[:, 1:2])))
+        return logits, (random.random(logits.shape) < chance).astype(float)
+
+    model, _ = load_model(run)
+    assert model.config.calibration is not None
+    model.config.calibration = fit_calibration(*overconfident(1500))
+    logits, right = overconfident(20_000)
+    confidence = model.confidence(torch.tensor(logits)).numpy()
+    bins = (10 * confidence[:, 0]).astype(int)
+    assert np.abs(np.bincount(bins, confidence[:, 0] - right[:, 0])).sum() / len(bins) < 0.03
+    assert (np.diff(confidence) <= 0).all() and torch.tensor(logits[:, 0]).sigmoid().mean() > right[:, 0].mean() + 0.3
+
+
+def test_scoring_the_holdout_alone_leaves_the_test_unseen(options, tmp_path):
+    settings = make_settings(**options, output=tmp_path / "run")
+    first = run_training(settings, render_card, holdout_only=True)
+    assert list(first["splits"]) == ["holdout"] and not list(tmp_path.rglob("test.json"))
+    whole = run_training(settings, render_card)
+    assert whole["splits"]["holdout"] == first["splits"]["holdout"] and "test" in whole["splits"]
+    assert whole["training_seconds"] == first["training_seconds"]

@@ -18,12 +18,28 @@ class _AboveProgressBars(logging.Handler):
         tqdm.write(terminal(record.getMessage()), file=sys.stderr)
 
 
+def _reuse_freed_memory() -> None:
+    """Have glibc keep freed blocks. By default it hands each large tensor back, and pays page faults each step.
+
+    Only the command does this, since the process is its own.
+    """
+    import ctypes
+    import platform
+
+    if platform.libc_ver()[0] == "glibc":
+        for name, number, size in ("TRIM", -1, 1 << 30), ("MMAP", -3, 1 << 28):  # The numbers are from malloc.h.
+            ctypes.CDLL(None).mallopt(number, size)
+            os.environ.setdefault(f"MALLOC_{name}_THRESHOLD_", str(size))  # For a study's workers.
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
     command, first_process = arguments.pop("command"), os.environ.get("RANK", "0") == "0"
     logger, handler = logging.getLogger("updn"), _AboveProgressBars()
     logger.setLevel(logging.INFO if first_process else logging.CRITICAL)
     logger.addHandler(handler)
+    if command.__name__ in ("train", "evaluate", "study", "demo"):
+        _reuse_freed_memory()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

@@ -31,7 +31,11 @@ def variants(as_json: bool) -> Outcome:
 
 def train(**options: Any) -> Outcome:
     """train and score a model"""
-    return display.scores(updn.train(**options)["splits"]), 0
+    from updn.runs.verdict import verdict_sentence
+
+    record = updn.train(**options)
+    verdict = [verdict_sentence(found)] if (found := record.get("verdict")) else []
+    return "\n".join([display.scores(record["splits"]), *verdict]), 0
 
 
 def training_options(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:

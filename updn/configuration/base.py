@@ -9,7 +9,7 @@ from transformers.configuration_utils import SubConfigSpec
 
 from updn.errors import UpdnError
 
-MODEL_VERSION = 1
+MODEL_VERSION = 2
 MAX_QUESTION_LENGTH = 512
 
 
@@ -25,6 +25,10 @@ class VqaConfig(PreTrainedConfig):
     visual_feat_dim: int = 2048
     max_question_length: int = 14  # Tokens kept, special ones included.
     coco_pretrained: bool = False  # Pretrained on COCO validation questions, as public LXMERT was.
+    scorer: dict | None = None  # The name and arguments of a scoring head that the objective added.
+    estimates_accuracy: bool = True  # Whether the objective made the logits' sigmoid estimate VQA accuracy.
+    calibration: list | None = None  # The weights of `confidence`, fitted on the holdout.
+    rare_answers: list | None = None  # The ids of answers that only one training image has; None if unknown.
 
     def __post_init__(self, **kwargs: object) -> None:
         if self.format_version > MODEL_VERSION:
@@ -51,6 +55,7 @@ class UpdnConfig(VqaConfig):
     classifier_size: int | None = None  # Twice `hidden_size` if unset.
     attention_dropout: float | int = 0.2
     classifier_dropout: float | int = 0.5
+    grounded: bool = False  # Whether attention and answers are tied to the features' shared image-text space.
 
 
 @strict

@@ -1,15 +1,23 @@
-"""The record of what made a set of region features.
+"""The record of what made a set of region features."""
 
-An origin is a JSON object. Imported features have `name` and `width`. Extracted ones also have `kind`,
-`revision`, `size` and `regions`; `layers` for a patch model; and `bundled` if the extractor came from a folder
-and travels as a copy.
-"""
-
-from typing import Any
+from typing import TypedDict
 
 from updn.errors import UpdnError
 
-Origin = dict[str, Any]
+
+class Origin(TypedDict, total=False):
+    """Imported features have only `name` and `width`."""
+
+    name: str
+    width: int
+    kind: str
+    revision: str
+    size: int  # Of the square that a photo is resized to.
+    regions: int
+    layers: str  # Those of a patch model that are kept.
+    shared: int  # How many of each region's last numbers lie in a space shared with texts.
+    bundled: bool  # Whether the extractor came from a folder, and travels as a copy.
+
 
 DEFAULT_EXTRACTOR = "facebook/dinov2-small"
 BOTTOM_UP = "bottom-up"
@@ -32,7 +40,9 @@ def describe_origin(origin: Origin) -> str:
 
 def require_origin(expected: Origin | None, found: Origin) -> None:
     """Refuse features other than those that a model was trained on."""
-    if expected is not None and expected != found:
+    if expected and expected != found:
+        remedy = f" Make the right one with `updn features PHOTOS --extractor {expected['name']}`, or pass --images."
         raise UpdnError(
             f"The model was trained on {describe_origin(expected)}, but the store holds {describe_origin(found)}."
+            + remedy * (is_extracted(expected) and expected["name"] != found["name"])
         )

@@ -21,9 +21,13 @@ class Variant:
     vqav2: float | None = None  # and on VQAv2 validation.
     ori: float | None = None  # Its accuracy in Table 1 of the rephrasings paper, on original
     rep: float | None = None  # and on rephrased questions.
+    word_vectors: str | None = None  # In place of GloVe, where `--word-vectors` is not given.
+    built: type | None = None  # The model class of a plug-in.
 
     @property
     def model_class(self) -> Any:
+        if self.built:
+            return self.built
         module = import_module(f"updn.modeling.encoders.{self.encoder}")
         return getattr(module, f"Updn{self.encoder.title()}ForVisualQuestionAnswering")
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from updn.inference import MIN_CONFIDENCE
 from updn.data.questions.predictions import Predictions
 from updn.errors import UpdnError
+from updn.inference import MIN_CONFIDENCE
 from updn.inference.images import Images
 
 _MOST = 0.5  # A model that misses more than this share of a question abstains.
@@ -95,7 +95,7 @@ class Answerer(ABC):
     live = True  # Whether it answers new questions, which a file can't.
 
     @abstractmethod
-    def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Answers:  # noqa: B008
+    def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Answers:
         """Answer each row's `question` about its `image_id`.
 
         A photo that is missing or unreadable is an error or, with `images.skip_bad`, a fault of its rows.

@@ -1,9 +1,11 @@
 """Gather batches straight from the token arrays and the feature store."""
 
+import logging
+import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +13,16 @@ import torch
 from torch import Tensor
 
 from updn.data.features.store import FeatureStore
-from updn.data.questions.vocabulary import SoftTargets
 from updn.errors import UpdnError
-from updn.metrics.accuracy import categories
+from updn.metrics.references import categories
+from updn.modeling.processor import UpdnProcessor
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Job = TypeVar("Job")
 CPU = torch.device("cpu")
+_UPLOAD_BYTES = 1 << 28  # At a time, so that the host holds no second copy of the store.
 
 
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
@@ -33,80 +39,123 @@ def image_rows(table: pa.Table, store: FeatureStore) -> np.ndarray:
         first = table.slice(int(missing[0]), 1).to_pylist()[0]
         raise UpdnError(
             f"{first['where']}: image {first['image_id']!r} has no features in {store.path}, whose ids look like "
-            f"{store.ids[0]!r}. {len(missing):,} of {len(table):,} questions lack their image."
+            f"{store.ids[0]!r}. {len(missing):,} of {len(table):,} questions lack their image. "
+            "Pass --skip-bad to leave them out."
         )
     return rows
 
 
+class StoreTensors(NamedTuple):
+    features: Tensor
+    boxes: Tensor
+    starts: Tensor
+    counts: Tensor
+
+    def take(self, rows: Tensor, count: int, masked: bool, boxes: bool) -> dict[str, Tensor]:
+        """The visual inputs of some images, each padded to `count` regions by repeating its first."""
+        steps = torch.arange(count, device=rows.device)
+        real = steps < self.counts[rows, None]
+        places = self.starts[rows, None] + steps * real
+        inputs = {"visual_feats": self.features.index_select(0, places.flatten()).unflatten(0, places.shape)}
+        inputs |= {"visual_attention_mask": real.long()} if masked else {}
+        return inputs | ({"visual_pos": self.boxes[places]} if boxes else {})
+
+
+_uploaded: dict[tuple[str, torch.device], StoreTensors] = {}  # The last store, kept for a study's next run.
+
+
+def _upload(tensors: StoreTensors, digest: str, device: torch.device) -> StoreTensors | None:
+    """The store on the device, unless it would take more than half of the free memory."""
+    if (digest, device) not in _uploaded:
+        _uploaded.clear()
+        if device.type == "cuda":
+            torch.cuda.empty_cache()
+        if tensors.features.nbytes > _free_memory(device) / 2:
+            return None
+        features = torch.empty_like(tensors.features, device=device)
+        block = _UPLOAD_BYTES // tensors.features[0].nbytes
+        for target, source in zip(features.split(block), tensors.features.split(block), strict=True):
+            target.copy_(source)
+        _uploaded[digest, device] = StoreTensors(features, *(part.to(device) for part in tensors[1:]))
+    return _uploaded[digest, device]
+
+
+def _free_memory(device: torch.device) -> float:
+    """An Apple GPU shares the host's memory, where a copy of the store would only take room."""
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0 if device.type == "mps" else np.inf
+
+
 class RegionSource:
-    """A store's regions as tensors. On a GPU with room to spare, the features are kept there."""
+    """A store's regions as tensors: `resident` on the device if they fit there, and otherwise streamed to it."""
 
     def __init__(self, store: FeatureStore, device: torch.device = CPU, boxes: bool = True):
         self.store, self.device, self.boxes = store, device, boxes
-        self.resident: Tensor | None = None
-        if device.type == "cuda" and store.features.nbytes < torch.cuda.mem_get_info(device)[0] / 2:
-            self.keep_on_device()
+        with warnings.catch_warnings(action="ignore"):  # The mapping is read-only, and is only read.
+            self._mapped = StoreTensors(
+                *map(torch.from_numpy, (store.features, store.boxes, store.starts, store.counts))
+            )
+        self.resident = self._mapped if device.type == "cpu" else _upload(self._mapped, store.digest, device)
+        self._most, self._uneven = int(store.counts.max()), bool(np.ptp(store.counts))
 
-    def keep_on_device(self) -> None:
-        features, block = self.store.features, 65_536
-        self.resident = torch.empty(features.shape, dtype=torch.float16, device=self.device)
-        for start in range(0, len(features), block):
-            self.resident[start : start + block] = torch.tensor(features[start : start + block])
+    def fixed(self, rows: Tensor) -> dict[str, Tensor]:
+        """An image for each question, always in the same shape. The store must be resident."""
+        assert self.resident
+        return self.resident.take(rows, self._most, self._uneven, self.boxes)
 
     def gather(self, rows: np.ndarray, share: bool = True) -> dict[str, Tensor]:
         """The visual inputs for questions about the images at `rows`. `share` gathers a repeated image once."""
-        arrays: dict[str, np.ndarray] = {}
+        inputs = {}
         images, index = np.unique(rows, return_inverse=True)
-        if share and len(images) < 0.9 * len(rows):
-            rows, arrays["image_index"] = images, index
-        counts = self.store.counts[rows, None]
-        real = np.arange(counts.max()) < counts
-        places = self.store.starts[rows, None] + np.arange(counts.max()) * real  # Padding repeats the first region.
-        if not real.all():
-            arrays["visual_attention_mask"] = real.astype(np.int64)
-        if self.boxes:
-            arrays["visual_pos"] = self.store.boxes.take(places, 0)
+        if share and len(images) < len(rows):
+            rows, inputs["image_index"] = images, to_device(index, self.device)
+        counts = self.store.counts[rows]
+        shape = int(counts.max()), bool(np.ptp(counts)), self.boxes
         if self.resident is None:
-            arrays["visual_feats"] = self.store.features.take(places, 0)
-        inputs = {name: to_device(array, self.device) for name, array in arrays.items()}
-        if self.resident is not None:
-            inputs["visual_feats"] = self.resident[to_device(places, self.device)]
+            taken = self._mapped.take(torch.from_numpy(rows), *shape)
+            return inputs | {name: to_device(tensor, self.device) for name, tensor in taken.items()}
+        inputs |= self.resident.take(to_device(rows, self.device), *shape)
+        if self.device.type == "cpu":  # It reaches bf16 three times as fast by way of fp32.
+            inputs["visual_feats"] = inputs["visual_feats"].float()
         return inputs
 
 
-class Examples:
-    """A split's questions, each distinct one tokenised once, with their images' places in the store."""
+class Wordings:
+    """Texts, each distinct one tokenised once and kept on the device."""
 
-    def __init__(self, table: pa.Table, processor: Any, regions: RegionSource):
-        self.table, self.regions, self.device = table, regions, regions.device
-        self.image = image_rows(table, regions.store)
-        texts, text_of_row = categories(table["question"])
-        ids, lengths, cut = (tensor.numpy() for tensor in processor.tokenize(texts))
-        self.cut = int(cut[text_of_row].sum())
-        # Sorted, so that neighbouring wordings share their first words.
-        self._ids, first, wording = np.unique(ids, axis=0, return_index=True, return_inverse=True)
-        self._lengths = lengths[first]
-        self.wording = wording.reshape(-1)[text_of_row]  # For each question, its distinct wording.
-        self.wordings = len(self._ids)
+    def __init__(self, texts: Sequence[str] | pa.ChunkedArray, processor: UpdnProcessor, device: torch.device):
+        distinct, codes = categories(texts)
+        order = sorted(range(len(distinct)), key=distinct.__getitem__)  # So that neighbours share their first words.
+        tokens = processor.tokenize([distinct[place] for place in order])
+        self.device, self.count = device, len(order)
+        self.wording = np.argsort(order)[codes]  # For each text, its row of `tokens`.
+        self.cut, self.unknown = tokens.cut[self.wording], tokens.unknown[self.wording]
+        self._lengths = {name: mask.sum(1).numpy() for name, mask in tokens.inputs.items() if name.endswith("_mask")}
+        inputs, tables = ({name: part.to(device) for name, part in parts.items()} for parts in tokens[:2])
+        self.tokens = tokens._replace(inputs=inputs, tables=tables)
+
+    def text(self, wordings: np.ndarray) -> dict[str, Tensor]:
+        """The inputs of some wordings, padded only to the longest of them."""
+        longest = max(int(lengths[wordings].max()) for lengths in self._lengths.values())
+        inputs = {name: values[:, :longest] for name, values in self.tokens.inputs.items()}
+        return self.tokens._replace(inputs=inputs).take(to_device(wordings, self.device))
+
+
+class Examples(Wordings):
+    """A split's questions, with their images' places in the store."""
+
+    def __init__(self, table: pa.Table, processor: UpdnProcessor, regions: RegionSource):
+        self.table, self.regions, self.image = table, regions, image_rows(table, regions.store)
+        super().__init__(table["question"], processor, regions.device)
 
     def __len__(self) -> int:
         return len(self.image)
 
-    def text(self, wordings: np.ndarray) -> dict[str, Tensor]:
-        lengths = self._lengths[wordings, None]
-        arrays = {
-            "input_ids": self._ids[wordings, : lengths.max()],
-            "attention_mask": np.arange(lengths.max()) < lengths,
-        }
-        return {name: to_device(array.astype(np.int64), self.device) for name, array in arrays.items()}
+    def workers(self, asked: int | None = None) -> int:
+        """Threads that gather batches ahead. By default there are some only if the store is streamed."""
+        return asked if asked is not None else 2 if self.regions.resident is None else 0
 
 
-def dense_labels(targets: SoftTargets, questions: np.ndarray, device: torch.device = CPU) -> Tensor:
-    rows, columns, values = (to_device(array, device) for array in targets.entries(questions))
-    return torch.zeros(len(questions), targets.shape[1], device=device).index_put_((rows, columns), values)
-
-
-def prefetched(make: Callable[[Any], T], jobs: Iterable[Any], workers: int) -> Iterator[T]:
+def prefetched(make: Callable[[Job], T], jobs: Iterable[Job], workers: int) -> Iterator[T]:
     """`map`, run ahead by threads. They share the store's mapping, so more of them take no more memory."""
     if not workers:
         yield from map(make, jobs)

@@ -2,30 +2,44 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from accelerate.utils import gather_object
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from updn.data.questions.predictions import Predictions
-from updn.devices import autocast, reuse_freed_memory
-from updn.inference.batches import Examples, prefetched, to_device
-from updn.processes import processes
+from updn.devices import memory_advice
+from updn.inference.batches import Examples, Wordings, prefetched, to_device
+from updn.inference.shortcuts.switching import computing, suited
+from updn.modeling.base import VqaModel
+from updn.modeling.processor import UpdnProcessor
+from updn.processes import gathered, processes
 
 _CHUNK = 16_384  # Questions whose encodings are held at once. Processes take turns by chunk.
 _BATCH = 1024
 
 
+class Best(NamedTuple):
+    """Each question's best answers, (questions, k)."""
+
+    ids: np.ndarray
+    logits: np.ndarray
+    confidence: np.ndarray
+
+
 @contextmanager
-def inference(model: Any, precision: str) -> Iterator[None]:
-    reuse_freed_memory()
+def inference(model: VqaModel, precision: str) -> Iterator[None]:
     training = model.training
     model.eval()
     try:
-        with torch.no_grad(), autocast(model.device, precision):
+        with (
+            memory_advice("Pass --device cpu, or free the GPU of other work."),
+            torch.no_grad(),
+            suited(model, model.device),
+            computing(model.device, precision),
+        ):
             yield
     finally:
         model.train(training)
@@ -35,56 +49,78 @@ def _batches(items: np.ndarray, size: int) -> list[np.ndarray]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def embed_wordings(model: Any, examples: Examples, wordings: np.ndarray, precision: str) -> Tensor:
+def embed_wordings(model: VqaModel, texts: Wordings, wordings: np.ndarray, precision: str) -> Tensor:
     """The encoder's own embedding of some of the distinct wordings."""
     with inference(model, precision):
-        return torch.cat([model.embed_question(**examples.text(batch)) for batch in _batches(wordings, _BATCH)])
+        return torch.cat([model.embed_question(**texts.text(batch)) for batch in _batches(wordings, _BATCH)])
 
 
-def predict(model: Any, examples: Examples, precision: str, progress: str | None = None) -> list[str]:
-    return rank(model, examples, precision, progress=progress).answers
+def embed(model: VqaModel, processor: UpdnProcessor, texts: Sequence[str], precision: str) -> np.ndarray:
+    """The encoder's own embedding of each text."""
+    distinct = Wordings(texts, processor, model.device)
+    return embed_wordings(model, distinct, np.arange(distinct.count), precision).float().cpu().numpy()[distinct.wording]
 
 
 def rank(
-    model: Any,
+    model: VqaModel,
     examples: Examples,
     precision: str,
     top_k: int = 5,
     among: Sequence[int] | None = None,
     progress: str | None = None,
 ) -> Predictions:
-    """The model's best answers to each question, `among` some if given. Every process gets them all."""
+    """The model's best answers to each question, `among` some if given."""
+    best = best_answers(model, examples, precision, top_k, among, progress)
+    texts = np.array([model.config.id2label[index] for index in range(model.config.num_labels)], dtype=object)
+    return Predictions(texts[best.ids], best.confidence, model.config.calibration is not None)
+
+
+def best_answers(
+    model: VqaModel,
+    examples: Examples,
+    precision: str,
+    top_k: int,
+    among: Sequence[int] | None = None,
+    progress: str | None = None,
+) -> Best:
+    """The result is the same for any number of processes, and all of them get it."""
     state = processes()
+    allowed = None if among is None else torch.tensor(among, device=model.device)
+    top_k = min(top_k, model.config.num_labels if among is None else len(among))
     chunks = _batches(np.argsort(examples.image, kind="stable"), _CHUNK)
     mine = chunks[state.process_index :: state.num_processes]
     hidden = None if progress and state.is_main_process else True
     found = []
-    allowed = np.arange(model.config.num_labels) if among is None else np.array(among)
-    top_k = min(top_k, len(allowed))
     with tqdm(desc=progress, total=sum(map(len, mine)), unit=" questions", leave=False, disable=hidden) as bar:
         for chunk in mine:
-            best = []
+            parts = []
             for logits in _chunk_logits(model, examples, chunk, precision):
-                best.append(logits[:, allowed].topk(top_k))
+                ids = logits.topk(top_k).indices if allowed is None else allowed[logits[:, allowed].topk(top_k).indices]
+                parts.append((ids, logits.gather(1, ids), model.confidence(logits, ids)))
                 bar.update(len(logits))
-            found.append((chunk, *(torch.cat(part).cpu() for part in zip(*best, strict=True))))
-    indices, scores = np.zeros((len(examples), top_k), np.int64), np.zeros((len(examples), top_k))
-    for chunk, values, chosen in gather_object(found):
-        indices[chunk], scores[chunk] = allowed[chosen.numpy()], values.sigmoid().numpy()
-    return Predictions(np.array(list(model.config.id2label.values()), dtype=object)[indices], scores)
+            found.append((chunk, [torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)]))
+    best = Best(*(np.zeros((len(examples), top_k), kind) for kind in (np.int64, float, float)))
+    for chunk, values in (one for share in gathered(found) for one in share):
+        for column, part in zip(best, values, strict=True):
+            column[chunk] = part
+    return best
 
 
-def _chunk_logits(model: Any, examples: Examples, chunk: np.ndarray, precision: str) -> Iterator[Tensor]:
+def _chunk_logits(model: VqaModel, examples: Examples, chunk: np.ndarray, precision: str) -> Iterator[Tensor]:
     wordings, wording = np.unique(examples.wording[chunk], return_inverse=True)
     embeddings = embed_wordings(model, examples, wordings, precision) if model.separable else None
 
     def inputs(places: np.ndarray) -> dict[str, Tensor]:
-        visual = examples.regions.gather(examples.image[chunk[places]])
-        if embeddings is None:
-            return visual | examples.text(wordings[wording[places]])
-        return visual | {"question_embeds": embeddings[to_device(wording[places], examples.device)]}
+        batch = examples.regions.gather(examples.image[chunk[places]]) | examples.text(wordings[wording[places]])
+        if embeddings is not None:
+            batch["question_embeds"] = embeddings[to_device(wording[places], examples.device)]
+        return batch
 
     batches = _batches(np.arange(len(chunk)), _BATCH if model.separable else _BATCH // 8)
     with inference(model, precision):
-        for batch in prefetched(inputs, batches, 0 if examples.device.type == "cpu" else 2):
+        for batch in prefetched(inputs, batches, examples.workers()):
             yield model(**batch).logits
+
+
+def predict(model: VqaModel, examples: Examples, precision: str, progress: str | None = None) -> list[str]:
+    return rank(model, examples, precision, 1, progress=progress).answers

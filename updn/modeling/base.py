@@ -1,76 +1,56 @@
-"""What every model shares: the forward pass, the loss, initialisation, saving and pushing."""
+"""What every model shares: the forward pass, confidence, initialisation, saving and pushing."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, initialization
-from transformers.utils import ModelOutput, can_return_tuple
+from transformers.utils import can_return_tuple
 
-from updn.configuration.base import VqaConfig
+from updn.configuration.base import UpdnConfig, VqaConfig
 from updn.errors import UpdnError
 from updn.modeling.export import export_code, shipped_name
 from updn.modeling.head import UpdnHead
 from updn.modeling.hub import push_saved
-from updn.modeling.layers import use_fast_dropout
+from updn.modeling.inputs import Inputs, VqaOutput, left_aligned
+from updn.modeling.layers import compute_dtype
 from updn.modeling.pipeline import HUB_TASK, UpdnPipeline
 from updn.modeling.processor import UpdnProcessor
+from updn.modeling.vision.extractor import extractor_class
 
 WORD_VECTOR_SPREAD = 0.4  # About GloVe's standard deviation.
 
 
-@dataclass
-class VqaOutput(ModelOutput):
-    """
-    Args:
-        loss: Binary cross-entropy, summed over answers and averaged over questions, if `labels` are given.
-        logits: (batch, answers).
-        question_embeds: The encoded question, (batch, size).
-        pooler_output: The fused question and image that the classifier reads, (batch, size).
-        attentions: The attention over regions, (batch, regions), with `output_attentions=True`.
-    """
-
-    loss: Tensor | None = None
-    logits: Tensor | None = None
-    question_embeds: Tensor | None = None
-    pooler_output: Tensor | None = None
-    attentions: Tensor | None = None
-
-
-def soft_target_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    return nn.functional.binary_cross_entropy_with_logits(logits, labels.float(), reduction="sum") / len(logits)
-
-
 class VqaModel(PreTrainedModel):
-    """A subclass builds its layers, and implements `embed_question`, `answer` and `answer_layer`."""
+    """A subclass builds its layers, calls `post_init`, and implements `embed_question`, `answer` and `answer_layer`."""
 
     config: VqaConfig
     input_modalities = ("image", "text")
     _supports_sdpa = True
 
-    separable = False  # Whether `forward` accepts the result of `embed_question` in place of the words.
+    separable = False  # Whether `forward` can take the result of `embed_question` in place of encoding again.
     frozen_encoder = False  # Whether training leaves that result unchanged.
     uses_boxes = False
+    processor_class = UpdnProcessor
 
     @classmethod
-    def create(cls, config: Any) -> Self:
+    def create(cls, config: VqaConfig) -> Self:
         """A model to train, with any pretrained parts loaded. The constructor only builds shapes."""
         return cls(config)
 
     def embed_question(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        """The encoder's own embedding of right-padded questions, (batch, size)."""
+        """The encoder's own embedding of the questions, (batch, size)."""
         raise NotImplementedError
 
-    def answer(self, **inputs: Any) -> tuple[Tensor, ...]:
-        """The fields of `VqaOutput` after the loss, given `forward`'s inputs."""
+    def answer(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The fields of `VqaOutput` after the loss."""
         raise NotImplementedError
 
     @property
-    def answer_layer(self) -> Any:
+    def answer_layer(self) -> nn.Linear:
         """The last layer, with a row of `weight` and `bias` for each answer."""
         raise NotImplementedError
 
@@ -93,40 +73,60 @@ class VqaModel(PreTrainedModel):
         image_index: Tensor | None = None,
         question_embeds: Tensor | None = None,
         output_attentions: bool = False,
+        word_embeds: Tensor | None = None,
+        word_mask: Tensor | None = None,
     ) -> VqaOutput:
         """
         Args:
-            input_ids, attention_mask: (batch, length), padded on the right.
-            visual_feats: (images, regions, width).
+            input_ids, attention_mask: (batch, length).
+            visual_feats, visual_attention_mask: (images, regions, width), and (images, regions) with 0 for padding.
             visual_pos: (images, regions, 4): x1, y1, x2, y2 from 0 to 1.
-            visual_attention_mask: (images, regions), 0 for padding.
             labels: (batch, answers) soft scores.
-            image_index: (batch,): each question's image, so that an image is given, and projected, only
-                once. Without it, there is one image for each question.
+            image_index: (batch,): each question's image. Without it, there is one image for each question.
             question_embeds: What `embed_question` returned, in place of `input_ids`.
+            word_embeds, word_mask: For a grounded model, the words in the shared image-text space.
         """
         if visual_feats is None or visual_feats.ndim != 3 or visual_feats.shape[2] != self.config.visual_feat_dim:
             found = None if visual_feats is None else tuple(visual_feats.shape)
             raise UpdnError(f"visual_feats must be (images, regions, {self.config.visual_feat_dim}), not {found}.")
         if attention_mask is None and input_ids is not None:
             attention_mask = torch.ones_like(input_ids)
-        logits, question, joint, attention = self.answer(
-            input_ids=input_ids,
-            attention_mask=attention_mask,
-            question_embeds=question_embeds,
-            regions=visual_feats,
-            boxes=visual_pos,
-            region_mask=visual_attention_mask,
-            image_index=image_index,
-        )
-        logits = logits.float()
-        return VqaOutput(
-            loss=None if labels is None else soft_target_loss(logits, labels),
-            logits=logits,
-            question_embeds=question,
-            pooler_output=joint,
-            attentions=attention if output_attentions else None,
-        )
+        given = dict(input_ids=input_ids, attention_mask=attention_mask, word_embeds=word_embeds, word_mask=word_mask)
+        text = {name: value for name, value in given.items() if value is not None}
+        regions = visual_feats.to(compute_dtype(self.answer_layer.bias))
+        inputs = Inputs(text, question_embeds, regions, visual_pos, visual_attention_mask, image_index)
+        logits, question, joint, attention = self.answer(inputs)
+        logits, loss = logits.float(), None
+        if labels is not None:
+            loss = nn.functional.binary_cross_entropy_with_logits(logits, labels.float(), reduction="sum") / len(labels)
+        if self.config.scorer and not self.training:
+            logits = self.scorer(logits, question, joint, inputs).float()
+        return VqaOutput(loss, logits, question, joint, attention if output_attentions else None)
+
+    def confidence(self, logits: Tensor, answers: Tensor | None = None) -> Tensor:
+        """The expected accuracy of each answer, or of the (batch, k) `answers`. Uncalibrated, it is the raw score."""
+        chosen = logits if answers is None else logits.gather(1, answers)
+        if self.config.calibration is None:
+            return chosen.sigmoid() if self.config.estimates_accuracy else (chosen - logits.logsumexp(1, True)).exp()
+        # Logistic in the score and in its lead over the best other answer, fitted apart for the first answer.
+        best = logits.topk(min(2, logits.shape[1])).values
+        (a, b, c), (d, e, f), first = *self.config.calibration, best[:, :1]
+        top = (a * first + b * (first - best[:, -1:]) + c).sigmoid()
+        return top.where(chosen >= first, (d * chosen + e * (chosen - first) + f).sigmoid().minimum(top))
+
+    def add_scorer(self, scorer: Callable[..., nn.Module], **arguments: object) -> None:
+        """From now on, outside training, answer by `scorer(config, **arguments)(logits, question, joint, inputs)`."""
+        self.config.scorer = {"name": scorer.__name__, "arguments": arguments}
+        self.scorer = scorer(self.config, **arguments)
+
+    def scorer_class(self, name: str) -> type[nn.Module]:
+        if name == "Counterfactual":
+            from updn.modeling.scorers.counterfactual import Counterfactual
+
+            return Counterfactual
+        from updn.modeling.scorers.angular import Angular
+
+        return Angular
 
     def _init_weights(self, module: nn.Module) -> None:
         """PyTorch's defaults, as UpDn has them. Transformers' own would leave some weights unset."""
@@ -138,7 +138,8 @@ class VqaModel(PreTrainedModel):
             reset()
 
     def post_init(self) -> None:
-        use_fast_dropout(self)
+        if scorer := self.config.scorer:
+            self.add_scorer(self.scorer_class(scorer["name"]), **scorer["arguments"])
         super().post_init()
         self._freeze()
 
@@ -154,67 +155,63 @@ class VqaModel(PreTrainedModel):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save the weights, the config and the code that loads them where updn is not installed."""
-        self.config.auto_map = {
-            "AutoConfig": shipped_name(type(self.config)),
-            "AutoModelForVisualQuestionAnswering": shipped_name(type(self)),
-            "AutoProcessor": shipped_name(UpdnProcessor),
-        }
-        pipeline = {"impl": shipped_name(UpdnPipeline), "pt": ["AutoModelForVisualQuestionAnswering"]}
-        self.config.custom_pipelines = {HUB_TASK: pipeline}
+        auto = "AutoModelForVisualQuestionAnswering"
+        classes = {"AutoConfig": type(self.config), auto: type(self), "AutoProcessor": self.processor_class}
+        self.config.auto_map = {name: shipped_name(cls) for name, cls in classes.items()}
+        self.config.custom_pipelines = {HUB_TASK: {"impl": shipped_name(UpdnPipeline), "pt": [auto]}}
         push = kwargs.pop("push_to_hub", False)
         hub = {name: kwargs.pop(name) for name in ("repo_id", "private", "commit_message") if name in kwargs}
         super().save_pretrained(save_directory, *args, **kwargs)
         if kwargs.get("is_main_process", True):
-            export_code(type(self), save_directory)
+            parts = [*map(type, self.modules()), self.processor_class, extractor_class(self.config.feature_origin)]
+            export_code(type(self), save_directory, parts)
             if push:
                 self.push_to_hub(**{"repo_id": Path(save_directory).name} | hub, token=kwargs.get("token"))
 
-    def push_to_hub(self, repo_id: str, *, processor: Any = None, **options: Any) -> Any:
-        """Upload the model with its code and processor in one commit, privately unless `private=False`.
-
-        The processor is by default the one saved with the model. The card goes too if the weights are
-        still the ones that it describes. Other options are `token`, `revision`, `commit_message`,
-        `commit_description` and `create_pr`.
-        """
+    def push_to_hub(self, repo_id: str, *, processor: UpdnProcessor | None = None, **options: Any) -> str:
+        """Upload the model, its code and its processor in one commit, privately unless `private=False`."""
         if processor is None and not self.name_or_path:
             raise UpdnError("This model was not loaded from a folder or the Hub: pass its `processor`.")
-        processor = processor or UpdnProcessor.from_pretrained(self.name_or_path)
+        processor = processor or self.processor_class.from_pretrained(self.name_or_path)
         source = Path(self.name_or_path) if self.name_or_path else None
         return push_saved([self, processor], repo_id, source, **options)
 
 
 class UpdnModel(VqaModel):
-    """A question encoder under the UpDn head.
-
-    The encoder is a module with an `output_size`, which maps `input_ids` and `attention_mask` to a vector.
-    """
+    """The UpDn head over an encoder, which maps right-padded ids and their mask to `output_size` numbers."""
 
     separable = True
 
-    def __init__(self, config: Any, encoder: Any):
+    def __init__(self, config: UpdnConfig, encoder: nn.Module):
         super().__init__(config)
         self.encoder: Any = encoder
-        self.head = UpdnHead(config, self.encoder.output_size)
+        self.head: Any = UpdnHead(config, self.encoder.output_size) if not config.grounded else None
+        if config.grounded:
+            from updn.modeling.grounding.head import GroundedHead
+            from updn.modeling.grounding.processor import GroundedProcessor
+
+            self.head, self.processor_class = GroundedHead(config, self.encoder.output_size), GroundedProcessor
         self.post_init()
 
-    def embed_question(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        return self.encoder(input_ids, attention_mask)
+    def embed_question(self, input_ids: Tensor, attention_mask: Tensor, **_: Tensor) -> Tensor:
+        return self.encoder(*left_aligned(input_ids, attention_mask))
 
     def adapt_question(self, embedding: Tensor) -> Tensor:
         """Any trained layers between the encoder's embedding and the head."""
         return embedding
 
-    def answer(self, **inputs: Any) -> tuple[Tensor, ...]:
-        embedding = inputs["question_embeds"]
-        if embedding is None:
-            embedding = self.embed_question(inputs["input_ids"], inputs["attention_mask"])
+    def answer(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        embedding = self.embed_question(**inputs.text) if inputs.question_embeds is None else inputs.question_embeds
         question = self.adapt_question(embedding)
-        logits, joint, attention = self.head(question, inputs["regions"], inputs["region_mask"], inputs["image_index"])
+        logits, joint, attention = self.head(question, inputs)
         return logits, question, joint, attention
 
     @property
-    def answer_layer(self) -> Any:
+    def answer_layer(self) -> nn.Linear:
         return self.head.answers
 
-    def get_input_embeddings(self) -> nn.Embedding:
-        return self.encoder.words if hasattr(self.encoder, "words") else self.encoder.text.get_input_embeddings()
+    def get_input_embeddings(self) -> nn.Embedding | None:
+        text = getattr(self.encoder, "text", None)
+        return (
+            text.get_input_embeddings() if isinstance(text, PreTrainedModel) else getattr(self.encoder, "words", None)
+        )

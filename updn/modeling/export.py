@@ -3,40 +3,46 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 # Shipped modules import each other by full name in the package, and as flat siblings once saved.
-_IMPORT = re.compile(r"^([ ]*from )((?:updn)?\.[\w.]+)( import )", re.MULTILINE)
+IMPORT = re.compile(r"^([ ]*)from ((?:updn)?\.[\w.]+) (import .*)", re.MULTILINE)
 
 
-def _flat(module: str) -> str:
-    """ "modeling_gat" for updn.modeling.encoders.gat, and for the saved copy of it."""
+def flat(module: str) -> str:
+    """ "modeling_head" for updn.modeling.head, and for the saved copy of it."""
     return module.removeprefix("updn.").replace(".", "_") if module.startswith("updn.") else module.split(".")[-1]
 
 
 def shipped_name(cls: type) -> str:
     """How `auto_map` refers to a class."""
-    return f"{_flat(cls.__module__)}.{cls.__name__}"
+    return f"{flat(cls.__module__)}.{cls.__name__}"
 
 
-def with_imports(modules: Iterable[str], read: Callable[[str], str]) -> dict[str, str]:
-    """The flattened code of `modules` and of all shipped modules that they import, by file name."""
+def with_imports(
+    modules: Iterable[str], read: Callable[[str], str], parts: Collection[str] | None = None
+) -> dict[str, str]:
+    """The flattened code of `modules` and their imports, by file name. Of those inside functions, only `parts` go."""
     files: dict[str, str] = {}
     waiting = list(modules)
+
+    def flatten(found: re.Match[str]) -> str:
+        if found[1] and parts is not None and flat(found[2]) not in parts:
+            return f'{found[1]}raise ImportError("This model was saved without {flat(found[2])}.")'
+        waiting.append(found[2])
+        return f"{found[1]}from .{flat(found[2])} {found[3]}"
+
     while waiting:
-        module = waiting.pop()
-        if (name := f"{_flat(module)}.py") not in files:
-            code = read(module)
-            files[name] = _IMPORT.sub(lambda found: f"{found[1]}.{_flat(found[2])}{found[3]}", code)
-            waiting += [found[2] for found in _IMPORT.finditer(code)]
+        if (name := f"{flat(module := waiting.pop())}.py") not in files:
+            files[name] = IMPORT.sub(flatten, read(module))
     return files
 
 
-def export_code(cls: type, folder: str | os.PathLike[str]) -> None:
-    def read(module: str) -> str:
-        name = cls.__module__.rpartition(".")[0] + module if module.startswith(".") else module
-        return Path(str(sys.modules[name].__file__)).read_text(encoding="utf-8")
+def export_code(cls: type, folder: str | os.PathLike[str], parts: Iterable[type]) -> None:
+    def read(name: str) -> str:
+        module = sys.modules[cls.__module__.rpartition(".")[0] + name if name.startswith(".") else name]
+        return getattr(module, "__source__", None) or Path(str(module.__file__)).read_text(encoding="utf-8")
 
-    for name, code in with_imports([cls.__module__], read).items():
+    for name, code in with_imports([cls.__module__], read, {flat(part.__module__) for part in parts}).items():
         Path(folder, name).write_text(code, encoding="utf-8")

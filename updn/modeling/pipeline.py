@@ -14,10 +14,12 @@ from PIL import Image
 from transformers import Pipeline
 
 from updn.errors import UpdnError, brief
+from updn.modeling.processor import reading_note
 
 HUB_TASK = "visual-question-answering"  # Only a repository's own code can have this name.
 LOCAL_TASK = "updn-vqa"
 DEFAULT_BATCH_SIZE = 32
+_LOADING = {"dtype", "padding", "truncation"}  # Transformers passes these on, and they change nothing here.
 
 
 def require_question(question: object) -> str:
@@ -26,14 +28,14 @@ def require_question(question: object) -> str:
     return question
 
 
-def top_answers(logits: torch.Tensor, id2label: dict[int, str], top_k: int) -> list[list[dict[str, Any]]]:
+def top_answers(model: Any, logits: torch.Tensor, top_k: int) -> list[list[dict[str, Any]]]:
     """Each question's best answers. A score estimates the answer's VQA accuracy, so scores don't sum to 1."""
     if top_k < 1:
         raise UpdnError("top_k must be at least 1.")
-    best = logits.topk(min(top_k, logits.shape[1]))
+    best = logits.topk(min(top_k, logits.shape[1])).indices
     return [
-        [{"answer": id2label[index], "score": score} for index, score in zip(indices, scores, strict=True)]
-        for indices, scores in zip(best.indices.tolist(), best.values.sigmoid().tolist(), strict=True)
+        [{"answer": model.config.id2label[index], "score": score} for index, score in zip(*row, strict=True)]
+        for row in zip(best.tolist(), model.confidence(logits, best).tolist(), strict=True)
     ]
 
 
@@ -45,6 +47,8 @@ class UpdnPipeline(Pipeline):
 
     def __call__(self, image: Any = None, question: Any = None, **kwargs: Any) -> Any:
         """Return a list of `{"answer", "score"}` for one question, and one such list for each of several.
+
+        Where the model cut the question or does not know some of its words, each answer also has a "note".
 
         Args:
             image: A photo (PIL image, path, URL or base64 text) or several. Without `question`: a dict
@@ -76,29 +80,33 @@ class UpdnPipeline(Pipeline):
         while batch := list(itertools.islice(rows, batch_size or self._batch_size or DEFAULT_BATCH_SIZE)):
             yield from self.run_single(batch, self._preprocess_params | before, {}, self._postprocess_params | after)
 
-    def _sanitize_parameters(self, top_k: int | None = None, timeout: float | None = None, **_: Any) -> tuple:
+    def _sanitize_parameters(self, top_k: int | None = None, timeout: float | None = None, **others: object) -> tuple:
+        if unknown := others.keys() - _LOADING:
+            raise UpdnError(f"The pipeline takes top_k, batch_size and timeout, not {', '.join(sorted(unknown))}.")
         return {"timeout": timeout} if timeout else {}, {}, {} if top_k is None else {"top_k": top_k}
 
-    def preprocess(self, rows: Iterable[Any], timeout: float = 60) -> Any:
+    def preprocess(self, rows: Iterable[Any], timeout: float = 60) -> dict[str, Any]:
         if not all(isinstance(row, Mapping) and "image" in row and "question" in row for row in rows):
             raise UpdnError('Pass `image` and `question`, or rows that have both an "image" and a "question".')
         questions = [require_question(row["question"]) for row in rows]
         photos = [row["image"] for row in rows]
         fetched = {text: _fetch(text, timeout) for text in {photo for photo in photos if isinstance(photo, str)}}
         photos = [fetched[photo] if isinstance(photo, str) else photo for photo in photos]
-        return dict(self.processor(text=questions, images=photos))
+        notes = list(map(reading_note, *self.processor.tokenize(questions)[2:]))
+        return {"inputs": dict(self.processor.to(self.device)(text=questions, images=photos)), "notes": notes}
 
-    def _forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
-        return self.model(**inputs).logits
+    def _forward(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return {"logits": self.model(**batch["inputs"]).logits, "notes": batch["notes"]}
 
-    def postprocess(self, logits: torch.Tensor, top_k: int = 5) -> list[list[dict[str, Any]]]:
-        return top_answers(logits, self.model.config.id2label, top_k)
+    def postprocess(self, batch: dict[str, Any], top_k: int = 5) -> list[list[dict[str, Any]]]:
+        ranked = zip(top_answers(self.model, batch["logits"], top_k), batch["notes"], strict=True)
+        return [[one | {"note": note} if note else one for one in answers] for answers, note in ranked]
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         self.model.save_pretrained(save_directory, **kwargs)
         self.processor.save_pretrained(save_directory)
 
-    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+    def push_to_hub(self, repo_id: str, **options: Any) -> str:
         return self.model.push_to_hub(repo_id, processor=self.processor, **options)
 
 

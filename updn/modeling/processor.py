@@ -1,29 +1,52 @@
 """Turn questions, with photos or region features, into a model's inputs."""
 
+import itertools
 import os
 import shutil
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature, ProcessorMixin
 from transformers.utils import cached_file
 
-from updn.configuration.origin import EXTRACTOR_FOLDER, describe_origin, is_extracted
+from updn.configuration.origin import EXTRACTOR_FOLDER, Origin, describe_origin, is_extracted
 from updn.errors import UpdnError
 from updn.modeling.export import export_code, shipped_name
 from updn.modeling.hub import push_saved
-from updn.modeling.vision.extractor import EXTRACTOR_FILES, RegionExtractor
+from updn.modeling.vision.extractor import EXTRACTOR_FILES, RegionExtractor, extractor_class
 from updn.modeling.vision.photos import Photo
 
 MAX_QUESTION_CHARACTERS = 10_000
 _HUB_OPTIONS = ("cache_dir", "local_files_only", "token", "revision")
+
+
+class Tokens(NamedTuple):
+    """Questions as a model's inputs."""
+
+    inputs: dict[str, Tensor]  # Each (questions, length), padded on the right.
+    tables: dict[str, Tensor]  # For an input that holds row numbers, the table to look them up in.
+    cut: np.ndarray  # The share of each question's tokens that is beyond what the model reads.
+    unknown: np.ndarray  # The share of each question's tokens that the model does not know.
+
+    def take(self, rows: Tensor | slice, length: int | None = None) -> dict[str, Tensor]:
+        """The inputs for some of the questions, with their padding made to end at `length` if that is given."""
+        taken = {name: values[rows] for name, values in self.inputs.items()}
+        if length:
+            taken = {name: nn.functional.pad(values, (0, length - values.shape[1])) for name, values in taken.items()}
+        return {name: self.tables[name][ids] if name in self.tables else ids for name, ids in taken.items()}
+
+
+def reading_note(cut: float, unknown: float) -> str:
+    """What a model missed of a question, if anything."""
+    notes = [f"The question is too long for the model, which did not read {cut:.0%} of it."] * bool(cut)
+    return " ".join(notes + [f"The model does not know {unknown:.0%} of the question's words."] * bool(unknown))
 
 
 class UpdnProcessor(ProcessorMixin):
@@ -35,10 +58,10 @@ class UpdnProcessor(ProcessorMixin):
             revision, when the first photo arrives.
     """
 
-    def __init__(self, tokenizer: Any, max_question_length: int = 14, feature_origin: dict | None = None):
+    def __init__(self, tokenizer: Any, max_question_length: int = 14, feature_origin: Origin | None = None):
         super().__init__(tokenizer)
-        self.max_question_length = max_question_length
-        self.feature_origin = feature_origin
+        self.max_question_length, self.feature_origin = max_question_length, feature_origin
+        self.device = torch.device("cpu")
         self.auto_map = {"AutoProcessor": shipped_name(type(self))}
         # The model or store that holds a bundled extractor, and the options to fetch it with.
         self.bundle: tuple[str, dict[str, Any]] = ("", {})
@@ -51,7 +74,7 @@ class UpdnProcessor(ProcessorMixin):
         visual_feats: Any = None,
         visual_pos: Any = None,
         return_tensors: str = "pt",
-        padding: bool = True,
+        padding: bool | str = True,
         truncation: bool = True,
     ) -> BatchFeature:
         """Pair each question with one image, or all of them with a single image.
@@ -60,12 +83,13 @@ class UpdnProcessor(ProcessorMixin):
             images: Photos, as PIL images, paths, file contents or arrays.
             visual_feats, visual_pos: In place of photos, each image's (regions, width) features and
                 (regions, 4) boxes. The numbers of regions may differ.
-            padding, truncation: Accepted as Transformers' processors accept them. Both always happen.
+            padding: "max_length" pads to the longest question that the model reads, as an exported model needs.
         """
         if text is None or (images is None) == (visual_feats is None):
             raise UpdnError("Pass `text`, and either `images` or `visual_feats`.")
         questions = [text] if isinstance(text, str) else list(text)
-        input_ids, lengths, _ = self.tokenize(questions)
+        length = self.max_question_length if padding == "max_length" else None
+        inputs = self.tokenize(questions).take(slice(None), length)
         boxes: list[Tensor] | None
         if images is not None:
             features, boxes = self._extract(list(images) if isinstance(images, list | tuple) else [images])
@@ -77,33 +101,38 @@ class UpdnProcessor(ProcessorMixin):
             raise UpdnError("visual_pos must hold one box of four numbers for each region.")
         mask = [torch.ones(len(one), dtype=torch.long) for one in features]
         visual = {"visual_feats": features, "visual_pos": boxes, "visual_attention_mask": mask}
-        inputs = {
-            "input_ids": input_ids,
-            "attention_mask": (torch.arange(input_ids.shape[1]) < lengths[:, None]).long(),
-        }
         for name, parts in visual.items():
             if parts is not None:
                 padded = pad_sequence(parts, batch_first=True)
                 inputs[name] = padded.expand(len(questions), *padded.shape[1:])
         return BatchFeature(inputs, tensor_type=return_tensors)
 
-    def tokenize(self, questions: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
-        """Right-padded ids, each question's length, and whether it was cut. An empty one is one unknown token."""
+    def tokenize(self, questions: Sequence[str]) -> Tokens:
+        """An empty question is one unknown token."""
         for question in questions:
             if not isinstance(question, str) or len(question) > MAX_QUESTION_CHARACTERS:
                 raise UpdnError(f"A question must be text of at most {MAX_QUESTION_CHARACTERS:,} characters.")
-        backend = self._backend
+        backend, unknown = self._backend, self.tokenizer.unk_token_id
         backend.enable_truncation(self.max_question_length)
-        nothing = backend.encode("").ids
-        unknown = [*nothing[:1], self.tokenizer.unk_token_id, *nothing[1:]]
-        input_ids = np.full((len(questions), self.max_question_length), self.tokenizer.pad_token_id)
-        lengths, cut = np.zeros(len(questions), np.int64), np.zeros(len(questions), bool)
+        nothing, rows, cut = backend.encode("").ids, [], []
         for start in range(0, len(questions), 10_000):  # Encodings are large, so few are held at once.
-            for row, encoding in enumerate(backend.encode_batch_fast(questions[start : start + 10_000]), start):
-                ids = encoding.ids if len(encoding) > len(nothing) else unknown
-                input_ids[row, : len(ids)], lengths[row], cut[row] = ids, len(ids), bool(encoding.overflowing)
-        input_ids = np.ascontiguousarray(input_ids[:, : lengths.max(initial=1)])
-        return torch.from_numpy(input_ids), torch.from_numpy(lengths), torch.from_numpy(cut)
+            for encoding in backend.encode_batch_fast(questions[start : start + 10_000]):
+                rows.append(encoding.ids if len(encoding) > len(nothing) else [*nothing[:1], unknown, *nothing[1:]])
+                cut.append(sum(len(rest) - len(nothing) for rest in encoding.overflowing))
+        lengths = np.array(list(map(len, rows)), np.int64)
+        mask = np.arange(lengths.max(initial=1)) < lengths[:, None]
+        ids = np.full(mask.shape, self.tokenizer.pad_token_id)
+        ids[mask] = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
+        inputs = {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
+        read, lost = lengths - len(nothing), np.array(cut)
+        return Tokens(inputs, {}, lost / (read + lost), (mask & (ids == unknown)).sum(1) / read)
+
+    def to(self, device: str | torch.device) -> Self:
+        """Read photos on `device` from now on."""
+        if self.device != torch.device(device):
+            self.device = torch.device(device)
+            vars(self).pop("extractor", None)
+        return self
 
     @cached_property
     def _backend(self) -> Tokenizer:
@@ -122,8 +151,7 @@ class UpdnProcessor(ProcessorMixin):
                 f"This model was trained on {trained_on}, which can't be extracted from a photo here. "
                 "Pass such features as `visual_feats`, or train on a store made from photos."
             )
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-        return RegionExtractor(origin, self.extractor_folder(), device)
+        return RegionExtractor(origin, self.extractor_folder(), self.device)
 
     def extractor_folder(self) -> Path | None:
         """Where the extractor's files are, if it is a bundled one."""
@@ -162,7 +190,7 @@ class UpdnProcessor(ProcessorMixin):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> Any:
         files = super().save_pretrained(os.fspath(save_directory))
-        export_code(type(self), save_directory)
+        export_code(type(self), save_directory, [extractor_class(self.feature_origin)])
         target, folder = Path(save_directory) / EXTRACTOR_FOLDER, self.extractor_folder()
         if folder is not None and folder.resolve() != target.resolve():
             target.mkdir(exist_ok=True)

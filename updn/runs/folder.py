@@ -1,15 +1,17 @@
 """The files of a run: who may write them, what is kept private, and the checkpoint."""
 
+import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from updn.configuration.origin import EXTRACTOR_FOLDER
 from updn.errors import UpdnError, brief
-from updn.outputs import read_json, replacing, write_json
+from updn.outputs import read_json, replace_files, replacing, write_json
 from updn.runs.record import RUN_VERSION, RunRecord
 
 
@@ -19,12 +21,28 @@ class RunFolder:
         self.results = self.path / "results.json"  # Written last: it marks the run as finished.
         self.private = self.path / "private"  # Never published.
         self.settings = self.private / "settings.json"
-        self.checkpoint = self.private / "checkpoint.pt"
+        self.plugins = self.private / "plugins"
         self.priors = self.private / "priors.json"
         self.curve = self.private / "curve.json"
         self.holdout = self.private / "holdout.json"
         self.probes = self.private / "probes.json"
         self._lock = self.private / "lock"
+        self._staged = self.private / "next"  # The files of a run, until they are all there.
+
+    @property
+    def work(self) -> Path:
+        """Where a run in progress keeps its settings, checkpoint and logs: apart from a run that it is to replace."""
+        apart = self._staged / "private"
+        return apart if self.finished or (apart / "settings.json").is_file() else self.private
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.work / "checkpoint.pt"
+
+    def begun_in_version_1(self) -> dict[str, Any] | None:
+        """The identity of an unfinished run of format version 1."""
+        begun = read_json(self.settings) if self.checkpoint.exists() and self.work == self.private else {}
+        return begun["identity"] if begun.get("format_version") == 1 else None
 
     def predictions(self, split: str) -> Path:
         return self.private / "predictions" / f"{split}.json"
@@ -54,7 +72,7 @@ class RunFolder:
             raise UpdnError(f"{self.path} exists and is not a run. Choose a new or empty folder as --output.")
 
     @contextmanager
-    def writing(self, identity: dict[str, Any], options: dict[str, Any], overwrite: bool) -> Iterator[None]:
+    def writing(self, identity: dict[str, object], options: dict[str, object], overwrite: bool) -> Iterator[None]:
         """Become the folder's only writer. A run that was begun there must have the same `identity`."""
         self.private.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self._lock, timeout=0)
@@ -70,30 +88,51 @@ class RunFolder:
                     f"{self.path} was begun with other settings: {changed}. "
                     "Run the first command again to go on, or pass --overwrite to start afresh."
                 )
-            if changed or self.finished:  # The same command with --overwrite still resumes its own work.
-                self._clear()
-            for leftover in self.path.rglob(".*.partial"):
+            if changed:  # Otherwise the same command with --overwrite resumes its own work.
+                self.checkpoint.unlink(missing_ok=True)
+                shutil.rmtree(self.work / "logs", ignore_errors=True)
+            for leftover in self.private.rglob(".*.partial"):
                 leftover.unlink()
-            write_json(self.settings, {"format_version": RUN_VERSION, "identity": identity, "options": options})
+            begun = {"format_version": 1 if self.begun_in_version_1() else RUN_VERSION}
+            write_json(self.work / "settings.json", begun | {"identity": identity, "options": options})
             yield
         finally:
             lock.release()
 
-    def _changes(self, identity: dict[str, Any]) -> str:
-        before = read_json(self.settings, RUN_VERSION)["identity"] if self.settings.is_file() else identity
-        changes = []
-        for name, value in identity.items():
-            if before.get(name) != value:
+    def _changes(self, identity: dict[str, object]) -> str:
+        if not (settings := self.work / "settings.json").is_file():
+            return ""
+        before, changes = identity | read_json(settings, RUN_VERSION)["identity"], []
+        for name, value in json.loads(json.dumps(identity)).items():
+            if before[name] != value:
                 hashed = isinstance(value, dict) and "hash" in value
-                changes.append(f"{name} has other content" if hashed else f"{name} was {before.get(name)}, not {value}")
+                changes.append(f"{name} has other content" if hashed else f"{name} was {before[name]}, not {value}")
         return "; ".join(changes)
 
-    def _clear(self) -> None:
-        """Remove the run's own record. The model's files are replaced when the new ones are ready."""
-        for path in self.checkpoint, self.results, self.path / "README.md", self.probes, self.curve:
-            path.unlink(missing_ok=True)
-        for folder in self.private / "predictions", self.private / "logs":
-            shutil.rmtree(folder, ignore_errors=True)
+    @contextmanager
+    def staging(self) -> Iterator["RunFolder"]:
+        """A folder to write the finished run to. Once it is whole, its files take the place of any earlier run's."""
+        new, replacing_logs = RunFolder(self._staged), self.work != self.private
+        for leftover in [*new.path.glob("*"), *new.private.glob("*/*")]:
+            if leftover.is_file() and "logs" not in leftover.relative_to(new.path).parts:
+                leftover.unlink()
+        yield new
+        outdated = [self.probes, *self.plugins.glob("*"), *self.predictions("*").parent.glob("*"), *self._model_files()]
+        outdated += [path for path in (self.private / "logs").rglob("*") if path.is_file() and replacing_logs]
+        replace_files(new.path, self.path, self.results.name, outdated)
+        (self.private / "checkpoint.pt").unlink()
+        shutil.rmtree(new.path)
+
+    def _model_files(self) -> list[Path]:
+        """The code and the extractor of the model that is there now, which another model may not have."""
+        from updn.modeling.export import with_imports
+
+        files = list(self.path.glob(f"{EXTRACTOR_FOLDER}/*"))
+        with suppress(UpdnError, OSError, KeyError):
+            modules = [name.partition(".")[0] for name in read_json(self.path / "config.json")["auto_map"].values()]
+            code = with_imports(modules, lambda module: (self.path / f"{module.lstrip('.')}.py").read_text("utf-8"))
+            files += [self.path / name for name in code]
+        return [path for path in files if path.is_file()]
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         import torch

@@ -5,7 +5,7 @@ from typing import Any, NotRequired, TypedDict
 from updn.configuration.origin import Origin
 from updn.metrics.results import DataSource, Difference, SplitResult
 
-RUN_VERSION = 1
+RUN_VERSION = 2
 
 
 class WordVectors(TypedDict, total=False):

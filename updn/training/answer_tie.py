@@ -1,13 +1,11 @@
 """Tie the classifier to the answers' word vectors, so that a rare answer learns from similar ones."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
-from updn.modeling.layers import assign_weight
+from updn.checkpoints.retargeting import assign_weight
 
-_GAIN = 6  # How fast the shared term learns, against an answer's own row. From 3 to 30 did equally well.
+_GAIN = 6  # How fast the shared term learns, against an answer's own row.
 
 
 class AnswerTie(nn.Module):
@@ -15,7 +13,7 @@ class AnswerTie(nn.Module):
 
     vectors: Tensor
 
-    def __init__(self, layer: Any, vectors: Tensor):
+    def __init__(self, layer: nn.Linear, vectors: Tensor):
         super().__init__()
         known = vectors.any(1, keepdim=True)
         centred = (vectors - vectors.sum(0) / known.sum().clamp(min=1)) * known
@@ -27,6 +25,6 @@ class AnswerTie(nn.Module):
         return hidden @ self.projection.T @ self.vectors.T
 
     @torch.no_grad()
-    def fold(self, layer: Any) -> None:
+    def fold(self, layer: nn.Linear) -> None:
         self._hook.remove()
         assign_weight(layer, layer.weight + self.vectors @ self.projection)

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 
 from updn.configuration.origin import require_origin
 from updn.data.features.store import FeatureStore
 from updn.data.questions.vocabulary import SoftTargets
 from updn.errors import UpdnError
-from updn.inference.batches import dense_labels
 from updn.metrics.references import References
+from updn.modeling.processor import UpdnProcessor
 
 
 class VqaCollator:
@@ -22,7 +23,7 @@ class VqaCollator:
         answers: The model's answers in order, such as `config.id2label.values()`.
     """
 
-    def __init__(self, processor: Any, store: FeatureStore, answers: Iterable[str]):
+    def __init__(self, processor: UpdnProcessor, store: FeatureStore, answers: Iterable[str]):
         require_origin(processor.feature_origin, store.origin)
         self.processor, self.store, self.answers = processor, store, list(answers)
 
@@ -34,5 +35,7 @@ class VqaCollator:
         if "answers" in rows[0]:
             scores = pa.array([row.get("scores") for row in rows], pa.list_(pa.float64()))
             targets = SoftTargets(References([row["answers"] for row in rows], scores), self.answers)
-            inputs["labels"] = dense_labels(targets, np.arange(len(rows)))
+            labels = np.zeros(targets.shape, np.float32)
+            labels[targets.question, targets.answer] = targets.score
+            inputs["labels"] = torch.from_numpy(labels)
         return inputs

@@ -1,7 +1,8 @@
-"""The record of a run, which becomes `results.json` and the model card. It holds no local path."""
+"""Describe a run: for its public record, which holds no local path, and for telling it from another run."""
 
 import dataclasses
 import json
+import logging
 import platform
 import shlex
 from importlib.metadata import version
@@ -10,39 +11,91 @@ from typing import Any
 
 import pyarrow as pa
 import torch
+import xxhash
 
+from updn.checkpoints.plugins import is_plugin, load_plugin, plugin_hashes
+from updn.configuration.variants import Variant
 from updn.data.questions.loading import fingerprint
 from updn.data.questions.splits import public_name
-from updn.metrics.accuracy import score_table
-from updn.metrics.priors import Priors, control_scores
-from updn.metrics.references import References
+from updn.metrics.results import DataSource
+from updn.runs.record import RUN_VERSION, Environment, RunRecord, WordVectors
 from updn.training.settings import Settings
+from updn.training.starting_point import Saved
+from updn.training.step import Step
 
-_PATHS = ("data", "init", "word_vectors", "eval_data", "encoder_name")
-_NO_EFFECT = ("output", "overwrite", "workers", "log_with", "features", "images")
+logger = logging.getLogger(__name__)
 
-
-def split_entry(table: pa.Table, answers: list[str], priors: Priors | None, coco_pretrained: bool) -> dict[str, Any]:
-    """A split's figures, with the controls that belong beside them."""
-    references = References.of(table)
-    entry = score_table(table, answers, references)
-    if priors:
-        entry["controls"] = control_scores(table, priors, references)
-    return entry | ({"coco_pretrained": True} if coco_pretrained else {})
+_PATHS = ("data", "init", "word_vectors", "eval_data", "encoder_name", "extractor")
+_NO_EFFECT = ("output", "overwrite", "workers", "log_with", "features", "images", "device", "trust_remote_code")
 
 
-def data_source(source: str | Path) -> dict[str, Any]:
-    return {"name": public_name(source), "hub": "/" in str(source) and not Path(source).expanduser().exists()}
+def describe(settings: Settings, variant: Variant, step: Step, word_vectors: WordVectors | None) -> RunRecord:
+    """The record of a run that is about to train."""
+    model, train, options = step.loss.model, step.feed.examples, public_options(settings)
+    config, store, cut = model.config, train.regions.store, int((train.cut > 0).sum())
+    if cut:
+        logger.info(
+            "%s of the %s training questions are cut to %d tokens (--set max_question_length changes that).",
+            *(f"{cut:,}", f"{len(train):,}", config.max_question_length),
+        )
+    base = settings.init or settings.set.get("encoder_name") or getattr(config, "encoder_name", None)
+    from_scratch = not settings.init and getattr(config, "initialization", None) == "scratch"
+    sizes: DataSource = {"questions": len(train), "images": len(train.table["image_id"].unique()), "cut": cut}
+    command = ({} if settings.init else {"variant": variant.name}) | options
+    return {
+        "format_version": RUN_VERSION,
+        "variant": variant.name,
+        "description": variant.description,
+        "model_type": config.model_type,
+        "parameters": model.num_parameters(),
+        "objective": options.get("objective", settings.objective),
+        "plugins": plugin_hashes(settings.variant, settings.objective),
+        "seed": settings.seed,
+        "recipe": {"name": settings.recipe} | dataclasses.asdict(step.recipe),
+        "options": options,
+        "command": train_command({name: value for name, value in command.items() if name != "extractor"}),
+        "base_model": data_source(base) if base and not from_scratch else None,
+        "coco_pretrained": config.coco_pretrained,
+        "data": data_source(str(settings.data), train.table) | sizes,
+        "answers": config.num_labels,
+        "max_question_length": config.max_question_length,
+        "features": store.origin,
+        "store": store.digest,
+        "word_vectors": word_vectors,
+        "environment": environment(step.device, step.accelerator.num_processes, step.precision),
+        "training_seconds": 0.0,
+        "calibrated": False,
+        "verdict": None,
+        "splits": {},
+    }
 
 
-def content_hash(table: pa.Table) -> dict[str, str]:
-    return {"hash": fingerprint(table)}
+def identity(settings: Settings, record: RunRecord, saved: Saved | None) -> dict[str, object]:
+    """All that a resumed run must share with the one that it goes on from."""
+    weights = xxhash.xxh3_64()
+    for weight in saved[0].parameters() if saved else ():
+        weights.update(weight.detach().contiguous().numpy().data)
+    return {
+        "variant": record["options"].get("variant"),
+        "recipe": settings.recipe,
+        "objective": record["objective"],
+        **{name: getattr(settings, name) for name in ("objective_set", "consistency", "seed", "set")},
+        **{name: value for name, value in record["recipe"].items() if name != "name"},
+        **{f"the {role}'s plug-in": {"hash": digest} for role, digest in record["plugins"].items()},
+        "precision": record["environment"]["precision"],
+        "data": {"hash": record["data"]["hash"]},
+        "features": {"hash": record["store"]},
+        "word_vectors": record["word_vectors"],
+        "init": saved and {"hash": weights.hexdigest()},
+    }
 
 
-def seen_in_training(table: pa.Table, train: pa.Table) -> int:
-    """How many of a split's questions, in the same words and about the same image, the model trained on."""
-    pair = ["image_id", "question"]
-    return len(table.select(pair).join(train.select(pair), pair, join_type="left semi"))
+def data_source(source: str | Path, content: pa.Table | None = None) -> DataSource:
+    found: DataSource = {
+        "name": public_name(source),
+        "hub": "/" in str(source) and not Path(source).expanduser().exists(),
+    }
+    return found if content is None else found | {"hash": fingerprint(content)}
 
 
 def public_options(settings: Settings) -> dict[str, Any]:
@@ -53,7 +106,9 @@ def public_options(settings: Settings) -> dict[str, Any]:
             return {key: public(key, item) for key, item in value.items()}
         if isinstance(value, list):
             return [public(name, item) for item in value]
-        return public_name(value) if name in _PATHS else value
+        if name in ("variant", "objective") and is_plugin(value):
+            return load_plugin(value).name
+        return public_name(value) if name in _PATHS or (isinstance(value, str) and Path(value).is_absolute()) else value
 
     return {
         option.name: public(option.name, value)
@@ -65,6 +120,8 @@ def public_options(settings: Settings) -> dict[str, Any]:
 def train_command(options: dict[str, Any]) -> str:
     words = ["updn", "train"]
     for name, value in (options | {"features": "features", "output": "run"}).items():
+        if value is True:
+            words, value = [*words, f"--{name.replace('_', '-')}"], []
         if isinstance(value, dict):
             value = [f"{key}={item if isinstance(item, str) else json.dumps(item)}" for key, item in value.items()]
         for item in value if isinstance(value, list) else [value]:
@@ -72,7 +129,11 @@ def train_command(options: dict[str, Any]) -> str:
     return shlex.join(words)
 
 
-def environment(device: torch.device, processes: int, precision: str) -> dict[str, Any]:
+def environment(device: torch.device, processes: int, precision: str) -> Environment:
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{device.type} ({platform.machine()})"
     versions = {name: version(name) for name in ("updn", "torch", "transformers", "accelerate", "datasets")}
     return {"device": hardware, "processes": processes, "precision": precision, "versions": versions}
+
+
+def content_hash(table: pa.Table) -> dict[str, str]:
+    return {"hash": fingerprint(table)}

@@ -7,85 +7,83 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import TypedDict
 
 import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from updn.errors import UpdnError
+from updn.errors import UpdnError, brief
 from updn.inference.batches import prefetched
 from updn.processes import on_main
 from updn.runs.folder import RunFolder
-from updn.training.learner import Learner
 from updn.training.sampling import epoch_order
+from updn.training.step import Step
 
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 600  # Within an epoch. Every epoch also ends with a checkpoint.
-_GPU_STEPS_UNWATCHED = 50  # Looking at the loss makes the host wait for a GPU.
+_REPLAYS_UNWATCHED = 32  # Looking at the loss makes the host wait for the GPU.
+
+Curve = list[dict[str, float]]  # One point for each epoch.
+
+
+class _Progress(TypedDict):
+    step: int
+    loss: float  # The sum over this epoch's questions so far,
+    seconds: float  # and the time that they took.
+    curve: Curve
 
 
 class Interrupted(KeyboardInterrupt):
     """Training stopped on a signal, after saving a checkpoint."""
 
 
-def fit(
-    learner: Learner, run: RunFolder, seed: int, workers: int, measure: Callable[[], dict[str, float]]
-) -> list[dict[str, float]]:
-    """Train from the run's checkpoint, if it has one, to the end. Returns one point of the curve per epoch."""
-    accelerator, recipe, count = learner.accelerator, learner.recipe, len(learner.examples)
-    per_epoch = math.ceil(count / recipe.batch_size)
-    steps = per_epoch * recipe.epochs
-    watch_every = 1 if accelerator.device.type == "cpu" else _GPU_STEPS_UNWATCHED
-    progress: dict[str, Any] = {"step": 0, "loss": 0.0, "seconds": 0.0, "curve": []}  # Sums are of this epoch.
-    if state := run.load_checkpoint():
-        learner.load_state_dict(state)
-        progress = state["progress"]
-        logger.info("Going on from step %d of %d.", progress["step"], steps)
-    del state
+def fit(step: Step, run: RunFolder, workers: int, measure: Callable[[], dict[str, float]]) -> Curve:
+    """Train from the run's checkpoint, if it has one, to the end."""
+    accelerator, recipe, feed, count = step.accelerator, step.recipe, step.feed, len(step.feed.examples)
+    progress = _resume(step, run)
 
     def checkpoint() -> float:
-        if not all(weight.isfinite().all() for weight in learner.parameters):
+        if not torch.nn.utils.get_total_norm(step.updater.weights).isfinite():
             raise _not_finite(progress["step"])
-        on_main(lambda: run.save_checkpoint(learner.state_dict() | {"progress": progress}))
+        on_main(lambda: run.save_checkpoint(step.state_dict() | {"progress": progress}))
         return time.monotonic()
 
     hidden = None if accelerator.is_main_process else True
-    bar = tqdm(desc="training", total=steps, initial=progress["step"], unit=" steps", leave=False, disable=hidden)
-    with bar, _stop_requests() as stop:
+    bar = tqdm(desc="training", total=step.count, initial=progress["step"], unit=" steps", leave=False, disable=hidden)
+    with bar, step.running(), _stop_requests() as stop:
         saved = time.monotonic()
-        for epoch in range(progress["step"] // per_epoch, recipe.epochs):
-            order = epoch_order(seed, epoch, learner.examples.image, learner.families, recipe.sampling == "by-image")
-            batches = np.split(order, range(recipe.batch_size, count, recipe.batch_size))[
-                progress["step"] % per_epoch :
-            ]
-            unwatched, watched = torch.zeros((), device=accelerator.device), time.monotonic()
-            for questions, (inputs, weight) in zip(batches, prefetched(learner.batch, batches, workers), strict=True):
-                _seed_dropout(accelerator.device, seed, progress["step"], accelerator.process_index)
-                unwatched += learner.step(inputs, weight, recipe.rate_at(progress["step"], steps)) * len(questions)
+        for epoch in range(progress["step"] // step.per_epoch, recipe.epochs):
+            order = epoch_order(step.seed, epoch, feed.examples.image, feed.families, recipe.sampling == "by-image")
+            batches = np.split(order, range(recipe.batch_size, count, recipe.batch_size))
+            parts = prefetched(
+                partial(feed.part, batch_size=recipe.batch_size), batches[progress["step"] % step.per_epoch :], workers
+            )
+            losses, sizes, watched = [], [], time.monotonic()
+            for part in parts:
+                losses.append(step(part, progress["step"]))
+                sizes.append(part.whole)
                 progress["step"] += 1
-                bar.update()
-                epoch_over = progress["step"] % per_epoch == 0
-                if progress["step"] % watch_every and not epoch_over:
+                epoch_over = progress["step"] % step.per_epoch == 0
+                if step.graphed and len(losses) < _REPLAYS_UNWATCHED and not epoch_over and not stop.is_set():
                     continue
 
-                # One exchange tells every process the loss, and whether any of them has a reason to save.
+                # One exchange tells every process the losses, and whether any of them has a reason to save.
                 reasons = torch.tensor([stop.is_set(), time.monotonic() - saved > CHECKPOINT_SECONDS])
-                loss, stopping, due = accelerator.reduce(
-                    torch.cat([unwatched[None], reasons.to(unwatched)]), "sum"
-                ).tolist()
-                if not math.isfinite(loss):
-                    raise _not_finite(progress["step"])
-                progress["loss"] += loss / accelerator.num_processes
+                shared = torch.cat([torch.stack(losses), reasons.to(losses[0])])
+                *means, stopping, due = accelerator.reduce(shared, "mean").tolist()
+                for number, mean in enumerate(means, progress["step"] - len(means) + 1):
+                    if not math.isfinite(mean):
+                        raise _not_finite(number)
+                bar.update(len(means))
+                progress["loss"] += float(np.dot(means, sizes))
                 progress["seconds"] += time.monotonic() - watched
                 if epoch_over:
                     point = {"loss": progress["loss"] / count, "seconds": progress["seconds"]} | measure()
-                    progress |= {
-                        "loss": 0.0,
-                        "seconds": 0.0,
-                        "curve": [*progress["curve"], {"epoch": epoch + 1} | point],
-                    }
+                    progress["curve"].append({"epoch": epoch + 1} | point)
+                    progress["loss"] = progress["seconds"] = 0.0
                     accelerator.log(point, step=progress["step"])
                     figures = ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in point.items())
                     logger.info("Epoch %d of %d: %s", epoch + 1, recipe.epochs, figures)
@@ -93,18 +91,25 @@ def fit(
                     saved = checkpoint()
                 if stopping:
                     raise Interrupted(
-                        f"Stopped after step {progress['step']} of {steps}. Run the same command to go on."
+                        f"Stopped after step {progress['step']} of {step.count}. Run the same command to go on."
                     )
-                unwatched, watched = torch.zeros_like(unwatched), time.monotonic()
+                losses, sizes, watched = [], [], time.monotonic()
     if stop.is_set() and accelerator.num_processes == 1:
         raise Interrupted("Stopped after the last step. Run the same command to finish.")
     return progress["curve"]
 
 
-def _seed_dropout(device: torch.device, *key: int) -> None:
-    """Dropout depends on the step alone, so a resumed run draws what an unbroken one would."""
-    value = int(np.random.SeedSequence(key).generate_state(1)[0])
-    (torch.default_generator if device.type == "cpu" else torch.get_device_module(device)).manual_seed(value)
+def _resume(step: Step, run: RunFolder) -> _Progress:
+    if not (state := run.load_checkpoint()):
+        return {"step": 0, "loss": 0.0, "seconds": 0.0, "curve": []}
+    try:
+        step.load_state_dict(state)
+    except RuntimeError as error:
+        raise UpdnError(
+            f"{run.checkpoint} does not fit this run ({brief(error)}). Delete it to start afresh."
+        ) from error
+    logger.info("Going on from step %d of %d.", state["progress"]["step"], step.count)
+    return state["progress"]
 
 
 def _not_finite(step: int) -> UpdnError:

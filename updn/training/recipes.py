@@ -1,10 +1,9 @@
-"""The four recipes: how long to train, with which optimizer, on which answers."""
+"""The four recipes: how long to train, with which optimizer, on which answers and words."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from updn.configuration.variants import Variant
-from updn.training.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,8 @@ class Recipe:
     sampling: str = "independent"  # "by-image" batches an image's questions together.
     frequent_words: int = 0  # Words added from the top of the word-vector file.
     tie_answers: bool = False  # Whether answers that mean similar things share what they learn.
+    min_word_images: int = 1  # A word is kept if the questions of this many images have it.
+    max_question_length: int | None = None  # In place of the variant's own, which is the papers'.
 
     def rate_at(self, step: int, steps: int) -> float:
         """The share of the full rate at `step`, counted from 0."""
@@ -33,30 +34,19 @@ class Recipe:
         return (steps - step) / (steps - rising) if self.decay else 1
 
 
-def resolve_recipe(settings: Settings, variant: Variant, questions: int) -> Recipe:
-    """The recipe that `settings` names, for this variant and this many questions, with the user's changes."""
-    if settings.recipe == "encoders-paper":
-        rate = 2e-5 if variant.encoder in ("bert", "mmt", "lxmert") else 2e-4
-        recipe = Recipe(30, 128, rate, max_answers=3000)
-    elif settings.recipe == "butd":
-        recipe = Recipe(30, 512, 2e-3, optimizer="adamax", weight_decay=0, min_answer_count=9)
-    elif settings.recipe == "lxmert":
+def named_recipe(name: str, variant: Variant, questions: int) -> Recipe:
+    """A recipe, for this variant and this many questions."""
+    if name == "encoders-paper":
+        return Recipe(30, 128, 2e-5 if variant.encoder in ("bert", "mmt", "lxmert") else 2e-4, max_answers=3000)
+    if name == "butd":
+        return Recipe(30, 512, 2e-3, optimizer="adamax", weight_decay=0, min_answer_count=9)
+    if name == "lxmert":
         epochs = {"lxmert-scratch": 17, "lxmert-bert-init": 10}.get(variant.name, 4)
-        recipe = Recipe(epochs, 32, 5e-5, clip=5, warmup=0.1, decay=True, min_answer_count=9)
-    else:
-        recipe = _default(variant, questions)
-    changes = {
-        name: getattr(settings, name) for name in ("epochs", "batch_size", "learning_rate", "holdout", "sampling")
-    }
-    return replace(recipe, **{name: value for name, value in changes.items() if value is not None})
-
-
-def _default(variant: Variant, questions: int) -> Recipe:
-    epochs, batch_size = (20, 32) if questions < 4000 else (6, 128) if questions < 50_000 else (12, 128)
+        return Recipe(epochs, 32, 5e-5, clip=5, warmup=0.1, decay=True, min_answer_count=9)
     rate, pretrained_rate = (1e-4, 0.5) if variant.encoder == "lxmert" else (1e-3, 0.05)
     return Recipe(
-        epochs=epochs,
-        batch_size=batch_size,
+        epochs=_between(questions, {2000: 20, 15_000: 6, 400_000: 12}),
+        batch_size=_between(questions, {2000: 32, 15_000: 128}),
         learning_rate=rate,
         pretrained_rate=pretrained_rate,
         warmup=0.1,
@@ -66,4 +56,13 @@ def _default(variant: Variant, questions: int) -> Recipe:
         sampling="by-image",
         frequent_words=10_000,
         tie_answers=True,
+        min_word_images=2,  # A word that only one image has may be a name, and the vocabulary is published.
+        max_question_length=256,
     )
+
+
+def _between(questions: int, values: dict[int, int]) -> int:
+    """The value for this many questions: on a straight line, in logarithms, between the nearest that are listed."""
+    import numpy as np
+
+    return round(math.exp(np.interp(math.log(questions), np.log(list(values)), np.log(list(values.values())))))

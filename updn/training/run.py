@@ -2,157 +2,170 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import torch
-import xxhash
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.tracking import get_available_trackers
 from accelerate.utils import set_seed
 from safetensors import SafetensorError
 
+from updn.checkpoints.building import reads_words
 from updn.checkpoints.loading import load_model
-from updn.configuration.variants import Variant, get_variant
-from updn.data.features.opening import open_features
-from updn.data.questions.predictions import write_predictions
-from updn.data.questions.splits import HOLDOUT, Splits, read_splits
+from updn.checkpoints.plugin_models import carry_scorer, resolve_variant
+from updn.checkpoints.plugins import blaming_plugins, is_plugin, load_plugin
+from updn.data.privacy import is_public, rare_answers
+from updn.data.questions.families import families
+from updn.data.questions.predictions import Predictions, write_predictions
+from updn.data.questions.splits import HOLDOUT
 from updn.data.questions.vocabulary import SoftTargets, answer_vocabulary
-from updn.devices import resolve_precision
+from updn.devices import memory_advice, resolve_device, resolve_precision
 from updn.errors import UpdnError
 from updn.inference.batches import Examples, RegionSource
-from updn.inference.ranking import predict
+from updn.inference.ranking import rank
 from updn.metrics.accuracy import score_table
 from updn.metrics.priors import answer_priors
 from updn.metrics.references import References
-from updn.outputs import replacing, write_json
+from updn.outputs import write_json
 from updn.processes import on_main
-from updn.runs.folder import RUN_VERSION, RunFolder
-from updn.training import describing as records
-from updn.training.learner import Learner
-from updn.training.loop import fit
-from updn.training.recipes import resolve_recipe
+from updn.runs.folder import RunFolder
+from updn.runs.record import RunRecord
+from updn.training import describing, judging
+from updn.training.answer_tie import AnswerTie
+from updn.training.feed import Feed
+from updn.training.inputs import open_inputs
+from updn.training.loop import Curve, fit
+from updn.training.objectives.choosing import make_objective
+from updn.training.recipes import Recipe, named_recipe
 from updn.training.settings import Settings
-from updn.training.starting_point import Words, answer_vectors, starting_model
+from updn.training.starting_point import (
+    answer_vectors,
+    default_variant,
+    saved_variant,
+    start_at_prior,
+    starting_model,
+    with_saved_answers,
+)
+from updn.training.step import Loss, Step
+from updn.training.words import Words, training_words, with_vectors
 
 logger = logging.getLogger(__name__)
 
+_TOO_LARGE = "Pass a smaller --batch-size, with --overwrite if the run has begun. Any checkpoint is kept until then."
 
-def run_training(settings: Settings, render_card: Callable[[dict[str, Any]], str]) -> dict[str, Any]:
-    """Train as `settings` say, going on from a checkpoint if there is one. Returns the run's record."""
-    folder = RunFolder(str(settings.output))
-    accelerator = _accelerator(settings, folder)
+
+def run_training(settings: Settings, render_card: Callable[[RunRecord], str], holdout_only: bool = False) -> RunRecord:
+    """Train as `settings` say, going on from a checkpoint if there is one. Returns the run's record.
+
+    With `holdout_only`, no other split is scored and the run stays unfinished, so that a later call can finish it.
+    """
+    folder, device = RunFolder(str(settings.output)), resolve_device(settings.device)
+    accelerator = _accelerator(settings.log_with, folder.work / "logs")
     on_main(lambda: folder.require_free(settings.overwrite))
-    try:
-        run = Run(settings, folder, accelerator)
-        with ExitStack() as stack:
-            options = run.local_options()
-            on_main(lambda: stack.enter_context(folder.writing(run.identity(), options, settings.overwrite)))
-            accelerator.init_trackers("updn", {name: str(value) for name, value in run.record["options"].items()})
-            stack.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
-            curve = fit(run.learner, folder, settings.seed, run.workers, run.measure_holdout)
-            run.learner.finish()
-            answers = {name: run.answer(name) for name in run.splits.scored}
-            record = on_main(lambda: run.finish(curve, answers, render_card))
-            accelerator.log({f"{name}/accuracy": entry["accuracy"] for name, entry in record["splits"].items()})
-            return record
-    finally:
-        accelerator.free_memory()
+    with ExitStack() as stack, memory_advice(_TOO_LARGE), blaming_plugins():
+        stack.callback(accelerator.free_memory)
+        run = Run(settings, folder, accelerator, device)
+        identity, options = describing.identity(settings, run.record, run.saved), run.local_options()
+        on_main(lambda: stack.enter_context(folder.writing(identity, options, settings.overwrite)))
+        accelerator.init_trackers("updn", {name: str(value) for name, value in run.record["options"].items()})
+        stack.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
+        curve = fit(run.step, folder, run.examples["train"].workers(settings.workers), run.measure_holdout)
+        said = run.judge([name for name in run.splits.scored if name == HOLDOUT or not holdout_only], curve)
+        if not holdout_only:
+            on_main(lambda: run.save(curve, said, render_card(run.record)))
+            accelerator.log({f"{name}/accuracy": entry["accuracy"] for name, entry in run.record["splits"].items()})
+        return run.record
 
 
-def _accelerator(settings: Settings, folder: RunFolder) -> Accelerator:
-    installed = [str(tracker) for tracker in get_available_trackers()] if settings.log_with else []
-    for name in settings.log_with:
+def _accelerator(trackers: list[str], logs: Path) -> Accelerator:
+    installed = [str(tracker) for tracker in get_available_trackers()] if trackers else []
+    for name in trackers:
         if name not in installed:  # Accelerate would pass over it in silence.
             raise UpdnError(
                 f"The tracker {name!r} is unknown or not installed. Installed: {', '.join(installed) or 'none'}."
             )
-    # Precision is chosen here, by autocast, because Accelerate fixes its own once for a whole process.
-    return Accelerator(mixed_precision="no", log_with=settings.log_with or None, project_dir=folder.private / "logs")
+    # Precision is chosen by the step, because Accelerate fixes its own once for a whole process.
+    # An objective need not use every weight in every phase.
+    sharing = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
+    accelerator = Accelerator(
+        mixed_precision="no", log_with=trackers or None, project_dir=logs, kwargs_handlers=[sharing]
+    )
+    if accelerator.gradient_accumulation_steps != 1:
+        raise UpdnError("updn does not accumulate gradients. Launch it without that, and choose a --batch-size.")
+    return accelerator
+
+
+def fixed_shapes(device: torch.device) -> bool:
+    """Whether to run the plain step, without the CPU's shortcuts."""
+    return device.type != "cpu"
 
 
 class Run:
-    """Everything that training needs, read and checked. Nothing is written until `finish`."""
+    """Everything that training needs, read and checked. Nothing is written until `save`."""
 
-    def __init__(self, settings: Settings, folder: RunFolder, accelerator: Accelerator):
-        self.settings, self.folder, self.accelerator = settings, folder, accelerator
-        self.precision = resolve_precision(settings.precision, accelerator.device)
-        self.workers = (0 if accelerator.device.type == "cpu" else 2) if settings.workers is None else settings.workers
+    def __init__(self, settings: Settings, folder: RunFolder, accelerator: Accelerator, device: torch.device):
+        self.settings, self.folder = settings, folder
+        self.precision = resolve_precision(settings.precision, device)
+        objective = make_objective(settings.objective, settings.objective_set)
         if settings.init and Path(settings.init).expanduser().resolve() == folder.path.resolve():
             raise UpdnError("--output must not be the model that --init fine-tunes.")
-        saved = load_model(settings.init) if settings.init else None
-        variant = _variant(settings, saved)
-        self.splits, self.recipe, answers, words = on_main(lambda: _prepare(settings, variant))
-        train, data = self.splits.train, [str(settings.data), *settings.eval_data]
-        self.store = open_features(settings.features, settings.images, data, saved and saved[1], settings.column)
+        self.saved = saved = load_model(settings.init, settings.trust_remote_code) if settings.init else None
+        if settings.variant and not saved:
+            resolve_variant(settings.variant)  # A mistake shows before any photo is extracted.
+        self.splits, self.store = open_inputs(settings, saved and saved[1])
+        start = saved or settings.variant or default_variant(self.store.origin)
+        variant = saved_variant(start[0], settings.variant) if isinstance(start, tuple) else resolve_variant(start)
+        recipe = self._recipe(named_recipe(settings.recipe, variant, len(self.splits.train)))
+        self.splits.hold_out(recipe.holdout, str(settings.data))
+        train, references = self.splits.train, References.of(self.splits.train)
+        if settings.consistency and not families(train):
+            raise UpdnError("--consistency needs rephrasings in the training split, and it has no groups of them.")
 
-        targets = SoftTargets(References.of(train), answers)
+        answers = answer_vocabulary(references, recipe.max_answers, recipe.min_answer_count)
+        kept, words = with_saved_answers(answers, saved, references), Words()
+        if reads_words(variant.model_class.config_class):
+            source, known = settings.word_vectors or variant.word_vectors, training_words(train, recipe.min_word_images)
+            words = on_main(lambda: with_vectors(known, source, list(kept), recipe.frequent_words))
+        targets = SoftTargets(references, list(kept))
         set_seed(settings.seed)
-        self.model, self.processor = starting_model(settings, saved, self.store, answers, targets, words)
-        self._base = saved and {"hash": _weights_hash(saved[0])}
+        model, processor = starting_model(start, self.store, kept, words, settings.set, recipe.max_question_length)
+        self.model, self.processor = model, processor
+        model.config.estimates_accuracy = objective.estimates_accuracy
+        model.config.rare_answers = self._rare_answers(kept, answers)
+        if objective.starts_at_prior:
+            start_at_prior(model, targets, kept)
+        meanings = answer_vectors(model, processor, words) if recipe.tie_answers else None
 
-        regions = RegionSource(self.store, accelerator.device, self.model.uses_boxes)
+        regions = RegionSource(self.store, device, model.to(device).uses_boxes)
         tables = {"train": train} | self.splits.scored
-        self.examples = {name: Examples(table, self.processor, regions) for name, table in tables.items()}
-        for name, examples in self.examples.items():
-            if examples.cut:
-                logger.info(
-                    "%s of the %s %s questions are cut to %d tokens (--set max_question_length changes that).",
-                    *(f"{examples.cut:,}", f"{len(examples):,}", name, self.model.config.max_question_length),
-                )
-        meanings = answer_vectors(self.model, self.processor, words) if self.recipe.tie_answers else None
-        self.learner = Learner(
-            accelerator, self.model, self.examples["train"], targets, self.recipe, self.precision,
-            settings.objective, settings.consistency, meanings,
-        )  # fmt: skip
-        self.record = self._describe(variant, words)
+        self.examples = {name: Examples(table, processor.to(device), regions) for name, table in tables.items()}
+        together = bool(settings.consistency)
+        feed = Feed(model, self.examples["train"], targets, self.precision, together, fixed_shapes(device))
+        objective.setup(model, feed.summary(model, self.precision))
+        carry_scorer(model)
+        tie = None if meanings is None else AnswerTie(model.answer_layer, meanings)
+        loss = Loss(model, objective, settings.consistency, tie)
+        self.step = Step(accelerator, loss, feed, recipe, self.precision, settings.seed)
+        self.record = describing.describe(settings, variant, self.step, words.record)
 
-    def _describe(self, variant: Variant, words: Words) -> dict[str, Any]:
-        settings, config, train = self.settings, self.model.config, self.splits.train
-        options = records.public_options(settings)
-        base = settings.init or settings.set.get("encoder_name") or getattr(config, "encoder_name", None)
-        from_scratch = not settings.init and getattr(config, "initialization", None) == "scratch"
-        return {
-            "format_version": RUN_VERSION,
-            "variant": variant.name,
-            "model_type": config.model_type,
-            "parameters": self.model.num_parameters(),
-            "objective": settings.objective,
-            "seed": settings.seed,
-            "recipe": {"name": settings.recipe} | dataclasses.asdict(self.recipe),
-            "options": options,
-            "command": records.train_command(options),
-            "base_model": records.data_source(base) if base and not from_scratch else None,
-            "coco_pretrained": config.coco_pretrained,
-            "data": records.data_source(str(settings.data))
-            | {"questions": len(train), "images": len(train["image_id"].unique()), "cut": self.examples["train"].cut}
-            | records.content_hash(train),
-            "answers": config.num_labels,
-            "max_question_length": config.max_question_length,
-            "features": self.store.origin,
-            "word_vectors": words.record,
-            "environment": records.environment(self.accelerator.device, self.accelerator.num_processes, self.precision),
-        }
+    def _recipe(self, named: Recipe) -> Recipe:
+        """With the user's changes. A run that release 0.1.0 began goes on with that release's recipe."""
+        if (begun := self.folder.begun_in_version_1()) and not self.settings.overwrite:
+            named = Recipe(**{one.name: begun[one.name] for one in dataclasses.fields(Recipe) if one.name in begun})
+        changes = {one.name: getattr(self.settings, one.name, None) for one in dataclasses.fields(Recipe)}
+        return dataclasses.replace(named, **{name: value for name, value in changes.items() if value is not None})
 
-    def identity(self) -> dict[str, Any]:
-        """All that a resumed run must share with the one that it goes on from."""
-        names = ("variant", "recipe", "objective", "consistency", "seed", "set")
-        return (
-            {name: getattr(self.settings, name) for name in names}
-            | dataclasses.asdict(self.recipe)
-            | {
-                "precision": self.precision,
-                "data": {"hash": self.record["data"]["hash"]},
-                "features": {"hash": self.store.digest},
-                "word_vectors": self.record["word_vectors"],
-                "init": self._base,
-            }
-        )
+    def _rare_answers(self, kept: dict[str, str | None], own: list[str]) -> list[int]:
+        """An answer is safe if it is a public set's, or if the fine-tuned model knows it to be common."""
+        safe = set(own) if is_public(str(self.settings.data)) else set()
+        if self.saved and (before := self.saved[0].config.rare_answers) is not None:
+            rare = {self.saved[0].config.id2label[place] for place in before}
+            safe |= {answer for answer, old in kept.items() if old is not None and old not in rare}
+        return rare_answers(self.splits.train, list(kept), safe=safe)
 
-    def local_options(self) -> dict[str, Any]:
+    def local_options(self) -> dict[str, object]:
         """Where the run's inputs are, for probes and reports. These paths stay in the private folder."""
 
         def located(source: str | None) -> str | None:
@@ -164,70 +177,57 @@ class Run:
             "features": str(self.store.path.resolve()),
             "images": located(self.settings.images),
             "column": self.settings.column,
+            "skip_bad": self.settings.skip_bad,
         }
 
-    def answer(self, split: str) -> list[str]:
-        return predict(self.model, self.examples[split], self.precision, progress=split)
-
     def measure_holdout(self) -> dict[str, float]:
-        if HOLDOUT not in self.examples:
+        if not (holdout := self.examples.get(HOLDOUT)):
             return {}
-        return {"holdout_accuracy": score_table(self.splits.scored[HOLDOUT], self.answer(HOLDOUT))["accuracy"]}
+        answers = rank(self.model, holdout, self.precision, 1).answers
+        return {"holdout_accuracy": score_table(holdout.table, answers)["accuracy"]}
 
-    def finish(
-        self, curve: list[Any], answers: dict[str, list[str]], render_card: Callable[..., str]
-    ) -> dict[str, Any]:
-        """Score the answers and write the run, `results.json` last."""
-        folder, train = self.folder, self.splits.train
-        priors = answer_priors(train)
-        record: dict[str, Any] = dict(self.record, training_seconds=sum(point["seconds"] for point in curve))
-        record["splits"] = {}
-        for name, table in self.splits.scored.items():
-            seen = records.seen_in_training(table, train)
-            if seen > len(table) / 100:
-                logger.warning("%s of the %s %s questions were also trained on.", f"{seen:,}", f"{len(table):,}", name)
-            record["splits"][name] = records.split_entry(table, answers[name], priors, record["coco_pretrained"]) | {
-                "cut": self.examples[name].cut,
-                "seen_in_training": seen,
-                "data": records.data_source(self.splits.sources[name]) | records.content_hash(table),
-            }
+    def judge(self, splits: list[str], curve: Curve) -> dict[str, Predictions]:
+        """Make the model an ordinary one, calibrate it, and complete the record with its figures on `splits`."""
+        model, record, train = self.model, self.record, self.splits.train
+        if self.step.loss.tie is not None:
+            self.step.loss.tie.fold(model.answer_layer)
+        if HOLDOUT in splits:
+            judging.calibrate(model, self.examples[HOLDOUT], self.precision)
+        record["training_seconds"] = sum(point["seconds"] for point in curve)
+        record["calibrated"], self.priors = model.config.calibration is not None, answer_priors(train)
+        said = {name: rank(model, self.examples[name], self.precision, progress=name) for name in splits}
+        for name in splits:
+            entry = record["splits"][name] = judging.judge_split(
+                model, self.examples[name], said[name], self.priors, train
+            )
+            entry["data"] = describing.data_source(self.splits.sources[name], self.splits.scored[name])
+            if (seen := entry["seen_in_training"]) > entry["count"] / 100:
+                logger.warning(
+                    "%s of the %s %s questions were also trained on.", f"{seen:,}", f"{entry['count']:,}", name
+                )
+        for name in splits[:1]:
+            record["verdict"], swapped = judging.verdict(
+                model, name, self.examples[name], said[name], self.priors, self.precision
+            )
+            if swapped:
+                record["splits"][name]["swapped_images"] = swapped
+        return said
+
+    def save(self, curve: Curve, said: dict[str, Predictions], card: str) -> None:
         try:
-            self.model.save_pretrained(folder.path)
-            self.processor.save_pretrained(folder.path)
-            for name, table in self.splits.scored.items():
-                write_predictions(folder.predictions(name), table, answers[name])
-            write_json(folder.priors, priors)
-            write_json(folder.curve, curve)
-            write_json(folder.holdout, self.splits.held_images)
-            with replacing(folder.path / "README.md") as stream:
-                stream.write(render_card(record).encode())
-            with (folder.path / "model.safetensors").open("r+b") as weights:
-                os.fsync(weights.fileno())  # The checkpoint, the only other copy, is about to go.
-            write_json(folder.results, record)
+            with self.folder.staging() as new:
+                self.model.save_pretrained(new.path)
+                self.processor.save_pretrained(new.path)
+                for name, predictions in said.items():
+                    write_predictions(new.predictions(name), self.splits.scored[name], predictions, ranked=True)
+                for spec in filter(is_plugin, (self.settings.variant, self.settings.objective)):
+                    new.plugins.mkdir(parents=True, exist_ok=True)
+                    for name, code in load_plugin(spec or "").files.items():
+                        (new.plugins / name).write_text(code, "utf-8")
+                write_json(new.priors, self.priors)
+                write_json(new.curve, curve)
+                write_json(new.holdout, self.splits.held_images)
+                (new.path / "README.md").write_bytes(card.encode())
+                write_json(new.results, self.record)
         except (OSError, SafetensorError) as error:
-            raise folder.write_error(error) from error
-        folder.checkpoint.unlink()
-        return record
-
-
-def _variant(settings: Settings, saved: tuple[Any, Any] | None) -> Variant:
-    if saved and settings.variant not in (None, saved[0].config.variant):
-        raise UpdnError(
-            f"{settings.init} is a {saved[0].config.variant} model, so --variant can't be {settings.variant}."
-        )
-    return get_variant(saved[0].config.variant if saved else str(settings.variant))
-
-
-def _prepare(settings: Settings, variant: Variant) -> tuple[Splits, Any, list[str], Words]:
-    splits = read_splits(str(settings.data), settings.eval_data, settings.column)
-    recipe = resolve_recipe(settings, variant, len(splits.train))
-    splits.hold_out(recipe.holdout, str(settings.data))
-    answers = answer_vocabulary(References.of(splits.train), recipe.max_answers, recipe.min_answer_count)
-    return splits, recipe, answers, Words(settings, variant, recipe, splits.train["question"].to_pylist(), answers)
-
-
-def _weights_hash(model: torch.nn.Module) -> str:
-    digest = xxhash.xxh3_64()
-    for weight in model.parameters():
-        digest.update(weight.detach().contiguous().numpy().data)
-    return digest.hexdigest()
+            raise self.folder.write_error(error) from error

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from updn.choices import PRECISIONS
+from updn.choices import DEVICES, PRECISIONS
+from updn.configuration.origin import DEFAULT_EXTRACTOR
 from updn.errors import UpdnError, unknown
+from updn.training.objectives import OBJECTIVES
 
-OBJECTIVES = ("bce", "rubi", "bias-product", "learned-mixin", "lmh", "robust")
 RECIPES = ("default", "encoders-paper", "butd", "lxmert")
 
 
@@ -22,14 +23,18 @@ def _option(help: str, metavar: str | None = None, default: Any = None, **extra:
 
 @dataclass(frozen=True)
 class Settings:
-    variant: str | None = _option("the model to train; `updn variants` lists them", "NAME")
+    variant: str | type | None = _option(
+        "one of `updn variants`, or FILE.py:CLASS (default: the best that fits)", "NAME"
+    )
     data: str | None = _option("a file, a folder, a Hub data set, vqav2 or vqa-cp-v2", "DATA")
     features: str | None = _option("a store made by `updn features`", "STORE")
     images: str | None = _option("photos in place of --features, extracted once into a cache", "DIR")
+    extractor: str | None = _option(f"the vision model for photos (default: {DEFAULT_EXTRACTOR})", "MODEL")
     output: str | None = _option("the run's folder", "RUN")
     init: str | None = _option("fine-tune this saved model, in place of --variant", "MODEL")
     recipe: str = _option("optimizer and schedule", default="default", choices=RECIPES)
-    objective: str = _option("the training loss", default="bce", choices=OBJECTIVES)
+    objective: str | type = _option(f"the loss: {', '.join(OBJECTIVES)} or FILE.py:CLASS", "NAME", "bce")
+    objective_set: dict[str, Any] = _option("change a constant of the objective; repeatable", "NAME=VALUE", {})
     consistency: float = _option("weight of a loss that makes rephrasings agree", "WEIGHT", 0.0)
     epochs: int | None = _option("in place of the recipe's", "N")
     batch_size: int | None = _option("in place of the recipe's; shared by all processes", "N")
@@ -41,17 +46,22 @@ class Settings:
     eval_data: list[str] = _option("more data to score at the end; repeatable", "DATA", [])
     set: dict[str, Any] = _option("change a field of the model's config; repeatable", "FIELD=VALUE", {})
     column: dict[str, str] = _option("the column that holds a field of the data; repeatable", "FIELD=NAME", {})
-    precision: str = _option("auto is bf16 where the hardware has it", default="auto", choices=PRECISIONS)
-    workers: int | None = _option("threads that gather batches ahead (default: 2 on a GPU, else 0)", "N")
+    device: str = _option("auto is a GPU if there is one", default="auto", choices=DEVICES)
+    precision: str = _option(
+        "auto is bf16 where the hardware has it, and fp16 on other GPUs", default="auto", choices=PRECISIONS
+    )
+    workers: int | None = _option(
+        "threads that gather batches ahead (default: 2 if the store is streamed, else 0)", "N"
+    )
     log_with: list[str] = _option("an Accelerate tracker, such as tensorboard or wandb; repeatable", "TRACKER", [])
-    overwrite: bool = _option("discard an earlier run in the same folder", default=False)
+    skip_bad: bool = _option("leave out and list the rows and photos that can't be read", default=False)
+    trust_remote_code: bool = _option("run the plug-in that comes with the --init model", default=False)
+    overwrite: bool = _option("replace an earlier run in the same folder, once the new one is whole", default=False)
 
     def __post_init__(self) -> None:
         for name in "data", "output":
             if not getattr(self, name):
                 raise UpdnError(f"--{name} is required.")
-        if not (self.variant or self.init):
-            raise UpdnError("--variant is required, or --init to fine-tune. `updn variants` lists them.")
         if self.features and self.images:
             raise UpdnError("Pass --features or --images, not both.")
         for option in dataclasses.fields(self):
@@ -80,10 +90,10 @@ def make_settings(config: str | Path | None = None, **options: Any) -> Settings:
 
 
 def merge_options(*layers: dict[str, Any]) -> dict[str, Any]:
-    """Later layers take precedence, field by field within `set` and `column`."""
+    """Later layers take precedence, field by field within `set`, `objective_set` and `column`."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        merged |= layer | {name: merged.get(name, {}) | layer[name] for name in ("set", "column") if name in layer}
+        merged |= layer | {name: merged.get(name, {}) | layer[name] for name in layer if isinstance(layer[name], dict)}
     return merged
 
 
@@ -99,7 +109,12 @@ def checked_options(options: Mapping[str, Any], where: str = "") -> dict[str, An
             raise UpdnError(f"{where}{unknown('option', key, types)}")
         if value is None:
             continue
-        if types[name] == list[str]:
+        if name in ("variant", "objective"):
+            if isinstance(value, type):
+                checked[name] = value
+                continue
+            types[name] = str
+        elif types[name] == list[str]:
             value = [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
         elif types[name] == (str | None) and isinstance(value, Path | int) and not isinstance(value, bool):
             value = str(value)

@@ -1,20 +1,23 @@
 """Full LXMERT on Transformers' layers, with VQA's soft-target loss."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import LxmertModel, PreTrainedModel
+from transformers import LxmertConfig, LxmertModel, PreTrainedModel
 from transformers.models.lxmert.modeling_lxmert import LxmertVisualAnswerHead
 
 from updn.configuration.lxmert import UpdnLxmertConfig
-from updn.configuration.origin import BOTTOM_UP, describe_origin
 from updn.errors import UpdnError
 from updn.modeling.base import VqaModel
-from updn.modeling.packing import Packing
-from updn.modeling.text_checkpoints import lxmert_config, lxmert_weights, resolve_text_config, text_weights
+from updn.modeling.encoders.self_attention import together
+from updn.modeling.inputs import Inputs, left_aligned
 
+SHARED_SIZES = (
+    "vocab_size", "hidden_size", "num_attention_heads", "intermediate_size", "hidden_act", "hidden_dropout_prob",
+    "attention_probs_dropout_prob", "max_position_embeddings", "type_vocab_size",
+)  # fmt: skip
 _FAR = -1e4  # Added to an attention score, it leaves a weight of exactly zero.
 
 
@@ -24,36 +27,17 @@ class UpdnLxmertForVisualQuestionAnswering(VqaModel):
 
     def __init__(self, config: UpdnLxmertConfig):
         super().__init__(config)
-        self.lxmert = LxmertModel(lxmert_config(config))
+        text: Any = config.text_config
+        layers = {"l_layers": text.num_hidden_layers, "r_layers": config.vision_layers, "x_layers": config.cross_layers}
+        sizes = {name: getattr(text, name) for name in SHARED_SIZES}
+        self.lxmert = LxmertModel(LxmertConfig(visual_feat_dim=config.visual_feat_dim, **layers, **sizes))
         self.answer_head = LxmertVisualAnswerHead(self.lxmert.config, config.num_labels)
         self.post_init()
-
-    @classmethod
-    def create(cls, config: Any) -> Self:
-        pretrained = config.initialization == "pretrained"
-        origin = config.feature_origin
-        if pretrained and origin is not None and origin != {"name": BOTTOM_UP, "width": 2048}:
-            raise UpdnError(
-                f"Pretrained LXMERT needs the 2048-d bottom-up features that it was trained on, not "
-                f"{describe_origin(origin)}. Import those with `updn features`, or use lxmert-bert-init."
-            )
-        found = resolve_text_config(config)
-        if found.model_type not in (("lxmert",) if pretrained else ("bert", "lxmert")):
-            wanted = "an LXMERT" if pretrained else "a BERT"
-            raise UpdnError(f"This variant needs {wanted} checkpoint; {config.encoder_name} is {found.model_type!r}.")
-        config.coco_pretrained = found.model_type == "lxmert" and config.initialization != "scratch"
-        model = cls(config)
-        if pretrained:
-            model.lxmert.load_state_dict(lxmert_weights(config))
-        elif config.initialization == "language":
-            weights = text_weights(config)
-            model.lxmert.load_state_dict({name: weights[name] for name in model._language()}, strict=False)
-        return model
 
     def _init_weights(self, module: nn.Module) -> None:
         PreTrainedModel._init_weights(self, module)
 
-    def _language(self) -> dict[str, nn.Parameter]:
+    def language_parameters(self) -> dict[str, nn.Parameter]:
         """The embeddings and language layers, whose names are BERT's."""
         named = self.lxmert.named_parameters()
         return {name: weight for name, weight in named if name.startswith(("embeddings.", "encoder.layer."))}
@@ -62,7 +46,7 @@ class UpdnLxmertForVisualQuestionAnswering(VqaModel):
         if self.config.initialization == "pretrained":
             yield from self.lxmert.parameters()
         elif self.config.initialization == "language":
-            yield from self._language().values()
+            yield from self.language_parameters().values()
 
     def frozen_parameters(self) -> Iterator[nn.Parameter]:
         """Weights that no gradient reaches.
@@ -76,38 +60,40 @@ class UpdnLxmertForVisualQuestionAnswering(VqaModel):
             yield from module.parameters()
 
     @property
-    def answer_layer(self) -> Any:
+    def answer_layer(self) -> nn.Linear:
         return self.answer_head.logit_fc[-1]
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.lxmert.get_input_embeddings()
 
-    def _read(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The language layers' states (batch, length, size), and their mean for each question."""
-        packing = Packing(attention_mask)
-        states = packing.pack(self.lxmert.embeddings(input_ids, torch.zeros_like(input_ids)))
-        apart = (~packing.together[:, None]).to(states.dtype) * _FAR
+    def language_states(self, embeddings: Tensor, segments: Tensor) -> Tensor:
+        """The language layers. A token sees only those of its own row and segment."""
+        apart = (~together(segments)[:, None]).to(embeddings.dtype) * _FAR
         for layer in self.lxmert.encoder.layer:
-            states = layer(states, apart)[0]
-        return packing.unpack(states), packing.sum(states) / attention_mask.sum(1, keepdim=True)
+            embeddings = layer(embeddings, apart)[0]
+        return embeddings
+
+    def _read(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The language layers' states (batch, length, size), their mask, and their mean for each question."""
+        ids, mask = left_aligned(input_ids, attention_mask)
+        states = self.language_states(self.lxmert.embeddings(ids, torch.zeros_like(ids)), mask)
+        return states, mask, (states.float() * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
     def embed_question(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        return self._read(input_ids, attention_mask)[1]
+        return self._read(input_ids, attention_mask)[2]
 
-    def answer(self, **inputs: Any) -> tuple[Tensor, ...]:
-        if inputs["boxes"] is None or inputs["input_ids"] is None:
+    def answer(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        if inputs.boxes is None or not inputs.text:
             raise UpdnError("LXMERT needs input_ids, and the regions' boxes as visual_pos.")
-        encoder, regions, mask = self.lxmert.encoder, inputs["regions"], inputs["region_mask"]
-        words, question = self._read(inputs["input_ids"], inputs["attention_mask"])
-        word_mask = (inputs["attention_mask"] == 0)[:, None, None].to(words.dtype) * _FAR
+        encoder, mask = self.lxmert.encoder, inputs.region_mask
+        words, word_mask, question = self._read(**inputs.text)
+        word_mask = (word_mask == 0)[:, None, None].to(words.dtype) * _FAR
 
-        regions = encoder.visn_fc(regions.to(self.dtype), inputs["boxes"].to(self.dtype))
+        regions = encoder.visn_fc(inputs.regions, inputs.boxes.to(inputs.regions.dtype))
         region_mask = None if mask is None else (mask == 0)[:, None, None].to(words.dtype) * _FAR
         for layer in encoder.r_layers:  # Once for each image, however many questions it has.
             regions = layer(regions, region_mask)[0]
-        if (index := inputs["image_index"]) is not None:
-            regions = regions.index_select(0, index)
-            region_mask = None if region_mask is None else region_mask[index]
+        regions, region_mask = inputs.per_question(regions), None if mask is None else inputs.per_question(region_mask)
 
         for layer in encoder.x_layers[:-1]:
             words, regions = layer(words, word_mask, regions, region_mask)

@@ -1,16 +1,14 @@
 """A small Transformer over word vectors, sized like the GAT encoder."""
 
-from typing import Any
-
 from torch import Tensor, nn
 
 from updn.configuration.transformer import UpdnTransformerConfig
 from updn.modeling.base import UpdnModel
-from updn.modeling.packing import ConvPool, Packing
+from updn.modeling.encoders.self_attention import SelfAttentionEncoder, WordConvolution, together
 
 
-class TransformerEncoder(nn.Module):
-    def __init__(self, config: Any):
+class TransformerEncoder(SelfAttentionEncoder):
+    def __init__(self, config: UpdnTransformerConfig):
         super().__init__()
         self.output_size = size = config.encoder_size
         self.heads = config.num_heads
@@ -21,17 +19,16 @@ class TransformerEncoder(nn.Module):
             nn.TransformerEncoderLayer(size, self.heads, 4 * size, config.encoder_dropout, batch_first=True)
             for _ in range(config.num_layers)
         )
-        self.pool = ConvPool(config, size)
+        self.pool = WordConvolution(config, size)
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        packing = Packing(attention_mask)
-        states = self.project(self.words(packing.pack(input_ids)))  # (rows, width, size)
+    def read(self, input_ids: Tensor, positions: Tensor, segments: Tensor) -> Tensor:
+        states = self.project(self.words(input_ids))  # (rows, length, size)
         if self.positions is not None:  # Padding may reach past the last position.
-            states = states + self.positions(packing.position.clamp(max=self.positions.num_embeddings - 1))
-        apart = ~packing.together.repeat_interleave(self.heads, 0)
+            states = states + self.positions(positions.clamp(max=self.positions.num_embeddings - 1))
+        apart = ~together(segments)[:, None].expand(-1, self.heads, -1, -1).flatten(0, 1)
         for layer in self.layers:
             states = layer(states, apart)
-        return self.pool(states, packing)
+        return self.pool(states, segments)
 
 
 class UpdnTransformerForVisualQuestionAnswering(UpdnModel):

@@ -1,10 +1,14 @@
-"""Load DETR without timm, by renaming its ResNet's weights to the names that Transformers uses."""
+"""Regions from DETR, loaded without timm by renaming its ResNet's weights to the names that Transformers uses."""
 
 from typing import Any
 
+import torch
+from torch import Tensor
 from transformers import DetrConfig, DetrForObjectDetection, PreTrainedConfig, ResNetConfig
 
 from updn.errors import UpdnError
+from updn.modeling.pretrained import load_whole
+from updn.modeling.vision.extractor import RegionExtractor
 
 _DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 
@@ -36,3 +40,16 @@ def load_detr(source: str, **options: Any) -> Any:
         options["config"] = DetrConfig.from_dict(fields | {"backbone": None, "backbone_config": resnet})
         options["key_mapping"] = _TIMM_TO_TRANSFORMERS
     return DetrForObjectDetection.from_pretrained(source, **options)
+
+
+class ObjectExtractor(RegionExtractor):
+    def load(self, source: str, revision: str | None) -> DetrForObjectDetection:
+        return load_whole(load_detr, source, revision=revision)
+
+    def regions(self, output: Any) -> tuple[Tensor, Tensor]:
+        """The decoder's states for its most confident objects."""
+        confidence = output.logits.float().softmax(-1)[..., :-1].amax(-1)  # The last class is "no object".
+        best = confidence.topk(self.origin["regions"]).indices[..., None]
+        centre, extent = output.pred_boxes.float().take_along_dim(best, 1).split(2, -1)
+        boxes = torch.cat([centre - extent / 2, centre + extent / 2], -1).clamp(0, 1)
+        return output.last_hidden_state.take_along_dim(best, 1), boxes

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from updn.modeling.hardware import compute_dtype
-from updn.modeling.layers import linear
+from updn.modeling.encoders.gru import GruEncoder
+from updn.modeling.layers import compute_dtype
 
 
 class _PrefixTree:
@@ -49,14 +49,15 @@ class _RecurrentBias(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple:
-        return linear(grad.T, torch.cat(ctx.states).T), grad.float().sum(0), None, None, None
+        return nn.functional.linear(grad.T, torch.cat(ctx.states).T), grad.float().sum(0), None, None, None
 
 
-def run_on_prefixes(gru: Any, words: nn.Embedding, input_ids: Tensor, lengths: Tensor, summed: bool) -> Tensor:
-    """What a one-layer `nn.GRU` gives for each question: its final state, or the sum of its states."""
+def run_on_prefixes(encoder: GruEncoder, gru: Any, input_ids: Tensor, lengths: Tensor) -> Tensor:
+    """`GruEncoder.run`."""
+    words, summed = encoder.words, encoder.summed
     tree = _PrefixTree(input_ids.numpy(), lengths.numpy())
     dtype, size = compute_dtype(gru.weight_hh_l0), gru.hidden_size
-    from_words = linear(words(tree.words), gru.weight_ih_l0, gru.bias_ih_l0)  # (distinct words, 3 × size)
+    from_words = nn.functional.linear(words(tree.words), gru.weight_ih_l0, gru.bias_ih_l0)  # (distinct words, 3 × size)
     from_words = from_words.index_select(0, tree.word_of_node).split([len(nodes) for nodes in tree.parents])
     rows = [len(nodes) for nodes in tree.branching]
     inputs: list[Tensor] = []
@@ -67,7 +68,9 @@ def run_on_prefixes(gru: Any, words: nn.Embedding, input_ids: Tensor, lengths: T
     for level, (branching, parents) in enumerate(zip(tree.branching, tree.parents, strict=True)):
         state = state.index_select(0, branching)
         inputs.append(state.detach())
-        from_state = linear(state, weight) + biases[level] if level else biases[level]  # The first state is zero.
+        from_state = (
+            nn.functional.linear(state, weight) + biases[level] if level else biases[level]
+        )  # The first state is zero.
         if len(parents) > len(branching):
             state, from_state = state.index_select(0, parents), from_state.index_select(0, parents)
         word_gates, word_candidate = from_words[level].split([2 * size, size], 1)

@@ -1,0 +1,70 @@
+"""Move a trained model to new words and answers."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from updn.checkpoints.building import labels, make_config, reads_words
+from updn.configuration.base import MODEL_VERSION
+from updn.errors import UpdnError
+from updn.modeling.base import VqaModel
+from updn.modeling.layers import NormedLinear, matrix_norm
+from updn.modeling.processor import UpdnProcessor
+from updn.modeling.tokenizer import word_tokenizer
+
+
+@torch.no_grad()
+def assign_weight(layer: nn.Linear | NormedLinear, weight: Tensor) -> None:
+    """Make `layer.weight` equal `weight`."""
+    if isinstance(layer, NormedLinear):
+        layer.direction.copy_(weight)
+        layer.gain.copy_(matrix_norm(weight))
+    else:
+        layer.weight.copy_(weight)
+
+
+@torch.no_grad()
+def retarget(
+    model: VqaModel, processor: UpdnProcessor, answers: Mapping[str, str | None], words: Sequence[str], **fields: object
+) -> tuple[VqaModel, UpdnProcessor]:
+    """A copy of a model for a new data set. New answers and words start as they would in a new model.
+
+    A scoring head belongs to the objective that trained it, and stays behind.
+
+    Args:
+        answers: Each answer of the new vocabulary, with the model's answer whose weights it keeps, if any.
+        words: Words to add to the model's own.
+        fields: Config fields to change. They must leave the weights' shapes as they are.
+    """
+    base, tokenizer = model.config.to_dict() | labels(list(answers)), processor.tokenizer
+    base |= {"format_version": MODEL_VERSION, "scorer": None, "calibration": None, "rare_answers": None}
+    if reads_words(model.config):
+        known = tokenizer.get_vocab()
+        tokenizer = word_tokenizer([*sorted(known, key=known.get), *words])
+        base["vocab_size"] = len(tokenizer)
+    discarding = UpdnError(f"Setting {', '.join(fields)} would discard trained weights. Leave it out with --init.")
+    new = type(model)(make_config(type(model.config), base, fields))
+
+    old_layer, new_layer = model.answer_layer, new.answer_layer
+    if "encoder_name" in fields or old_layer.weight.shape[1] != new_layer.weight.shape[1]:
+        raise discarding
+    rows = [row for row, old in enumerate(answers.values()) if old is not None]
+    old_rows = [model.config.label2id[old] for old in answers.values() if old is not None]
+    weight = new_layer.weight.clone()
+    weight[rows], new_layer.bias[rows] = old_layer.weight[old_rows], old_layer.bias[old_rows]
+    assign_weight(new_layer, weight)
+
+    old_weights, new_weights = dict(model.named_parameters()), dict(new.named_parameters())
+    for name in sorted(old_weights.keys() | new_weights.keys()):
+        old, target = old_weights.get(name), new_weights.get(name)
+        if name.startswith("scorer.") or any(target is weight for weight in new_layer.parameters()):
+            continue
+        if old is not None and target is not None and target is getattr(new.get_input_embeddings(), "weight", 0):
+            target = target[: len(old)]
+        if old is None or target is None or old.shape != target.shape:
+            raise discarding
+        target.copy_(old)
+    moved = new.processor_class(tokenizer, new.config.max_question_length, processor.feature_origin)
+    moved.bundle = processor.bundle
+    return new, moved

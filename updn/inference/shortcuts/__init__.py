@@ -1,0 +1,1 @@
+"""Faster ways to the plain model's results, which the trainer and the Answerer switch in."""

@@ -1,0 +1,77 @@
+"""A training batch, as an objective sees it. Nothing here reads a value or has a shape that depends on one."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from updn.modeling.base import VqaModel
+from updn.modeling.inputs import Inputs, VqaOutput
+
+Rows = Tensor | None  # Rows of the batch; None for all, in order.
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: dict[str, Tensor]  # The arguments of the model.
+    labels: Tensor  # (batch, answers): soft scores.
+    types: Tensor  # (batch,): each question's type, as a row of the training set's priors.
+    images: Tensor  # (batch,): equal for questions about one image.
+    families: Tensor  # (batch,): equal for a question and its rephrasings.
+    real: Tensor  # (batch,): false for the rows that fill up a short last batch, whose loss is left out.
+    yes_or_no: Tensor  # (answers,): 1 for yes, -1 for no and 0 for the others.
+    progress: Tensor  # The share of training that is done, from 0 to 1.
+    phase: Hashable = None  # What the objective's `phase` returned.
+
+    @property
+    def shares(self) -> Tensor:
+        """The labels, scaled to sum to 1. A question with no known answer keeps its zeros."""
+        return self.labels / self.labels.sum(1, keepdim=True).clamp(min=1e-6)
+
+    @property
+    def parts(self) -> Inputs:
+        """The visual inputs, in the form that a scoring head gets."""
+        names = "visual_pos", "visual_attention_mask", "image_index"
+        return Inputs({}, None, self.inputs["visual_feats"].float(), *map(self.inputs.get, names))
+
+    def share_of_best(self, logits: Tensor) -> Tensor:
+        """The softmax of `logits` at each question's best answer; 0 if it has none."""
+        score, best = self.labels.max(1, keepdim=True)
+        return (logits.softmax(1).gather(1, best) * (score > 0))[:, 0]
+
+    def other_rows(self) -> Tensor:
+        """For each question, a random row about another image. Where the batch has none, it is the question's own."""
+        others = (self.images[:, None] != self.images) & self.real
+        draws = (1 + torch.rand(others.shape, device=others.device)) * others
+        return (draws + torch.eye(len(others), device=others.device) / 2).argmax(1)
+
+    def answer_pairs(self, model: VqaModel, *pairs: tuple[Rows, Rows]) -> list[VqaOutput]:
+        """The model's output for each pairing of (questions, images), with no question or image encoded twice."""
+        if pairs == ((None, None),):
+            return [model(**self.inputs, output_attentions=True)]
+        own = torch.arange(len(self.labels), device=self.labels.device)
+        questions, images = (
+            torch.cat([own if pair[side] is None else pair[side] for pair in pairs]) for side in (0, 1)
+        )
+        visual = {name: value for name, value in self.inputs.items() if name.startswith("visual_")}
+        text = {name: value for name, value in self.inputs.items() if name not in (*visual, "image_index")}
+        if model.separable and "question_embeds" not in text:
+            text["question_embeds"] = model.embed_question(**text)
+        text = {name: value[questions] for name, value in text.items()}
+        output = model(
+            **text, **visual, image_index=self.inputs.get("image_index", own)[images], output_attentions=True
+        )
+        parts = {name: value.split(len(own)) for name, value in output.items()}
+        return [VqaOutput(**{name: values[place] for name, values in parts.items()}) for place in range(len(pairs))]
+
+    def kind_loss(self, scores: Tensor) -> Tensor:
+        """How far a yes/no question's best other answer is from trailing yes or no by 1, and the reverse.
+
+        A loss that supplies the prior also supplies the kind of answer, which the model then need not learn. This
+        teaches it, says nothing about which answer of the kind is right, and is zero once it is learnt.
+        """
+        binary = self.yes_or_no != 0
+        lead = scores.masked_fill(~binary, -1e4).amax(1) - scores.masked_fill(binary, -1e4).amax(1)
+        wanted = (self.shares * binary).sum(1) - (self.shares * ~binary).sum(1)
+        return (1 - wanted.sign() * lead).relu() * wanted.abs()

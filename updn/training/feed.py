@@ -1,0 +1,95 @@
+"""The training split on the device, and the batch that some of its row numbers make."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from updn.data.questions.families import leaders
+from updn.data.questions.vocabulary import SoftTargets
+from updn.inference.batches import Examples, to_device
+from updn.inference.ranking import embed_wordings, inference
+from updn.metrics.normalization import fold_answer
+from updn.metrics.references import categories
+from updn.modeling.base import VqaModel
+from updn.processes import processes
+from updn.training.batch import Batch
+from updn.training.objectives.base import TrainingSet
+
+
+class Part(NamedTuple):
+    """This process's part of a batch."""
+
+    rows: Tensor  # Questions, with -1 to fill up a short batch.
+    inputs: dict[str, Tensor]  # Those of the model's inputs that the host has gathered already.
+    whole: int  # Questions in the whole batch.
+
+
+class Feed:
+    """
+    Args:
+        together: Whether a question stays in one batch with its rephrasings.
+        fixed: Whether every batch has one shape. Otherwise it has no more padding than it needs, and each image once.
+    """
+
+    def __init__(
+        self, model: VqaModel, examples: Examples, targets: SoftTargets, precision: str, together: bool, fixed: bool
+    ):
+        self.examples, self.targets, self.device, self.fixed = examples, targets, examples.device, fixed
+        self.types = categories(examples.table["question_type"])[1]
+        self.families = leaders(examples.table) if together else np.arange(len(examples))
+        self.answers = [model.config.id2label[index] for index in range(model.config.num_labels)]
+        signs = [{"yes": 1.0, "no": -1.0}.get(fold_answer(answer), 0.0) for answer in self.answers]
+        self._yes_or_no = torch.tensor(signs, device=self.device)
+        columns = examples.wording, examples.image, self.types, self.families
+        self._columns = to_device(np.stack(columns, 1), self.device)
+        self._target_ids, self._target_scores = (to_device(part, self.device) for part in _padded(targets))
+        self._embeddings = None  # A frozen encoder reads each distinct question once for the whole run.
+        if model.frozen_encoder:
+            self._embeddings = embed_wordings(model, examples, np.arange(examples.count), precision)
+
+    def summary(self, model: VqaModel, precision: str) -> TrainingSet:
+        examples, targets, first = self.examples, self.targets, np.zeros(1, np.int64)
+        with inference(model, precision):
+            sample = model(**examples.text(first), **examples.regions.gather(examples.image[first]))
+        priors = targets.mean_by(self.types)
+        counts, totals = np.zeros_like(priors), np.bincount(targets.question, targets.score).clip(min=1e-6)
+        np.add.at(counts, (self.types[targets.question], targets.answer), targets.score / totals[targets.question])
+        sizes = sample.question_embeds.shape[1], sample.pooler_output.shape[1], model.config.visual_feat_dim
+        return TrainingSet(self.answers, torch.from_numpy(priors), torch.from_numpy(counts), *sizes, examples)
+
+    def part(self, questions: np.ndarray, batch_size: int) -> Part:
+        """The host's work for one step, which threads may do ahead."""
+        state, examples = processes(), self.examples
+        mine = np.array_split(questions, state.num_processes)[state.process_index]
+        size = -(-batch_size // state.num_processes) if self.fixed else max(len(mine), 1)
+        rows, inputs = np.concatenate([mine, np.full(size - len(mine), -1)]), {}
+        if not self.fixed:
+            inputs = examples.text(examples.wording[rows]) | examples.regions.gather(examples.image[rows])
+        elif examples.regions.resident is None:
+            inputs = examples.regions.gather(examples.image[rows], share=False)
+        return Part(to_device(rows, self.device), inputs, len(questions))
+
+    def batch(self, rows: Tensor, gathered: dict[str, Tensor], progress: Tensor, phase: Hashable) -> Batch:
+        wordings, images, types, families = self._columns[rows].unbind(1)
+        inputs = dict(gathered)
+        if "attention_mask" not in inputs:
+            inputs |= self.examples.tokens.take(wordings)
+        if "visual_feats" not in inputs:
+            inputs |= self.examples.regions.fixed(images)
+        if self._embeddings is not None:
+            inputs["question_embeds"] = self._embeddings[wordings]
+        labels = torch.zeros(len(rows), len(self.answers), device=self.device)
+        labels.scatter_reduce_(1, self._target_ids[rows], self._target_scores[rows], "amax")
+        return Batch(inputs, labels, types, images, families, rows >= 0, self._yes_or_no, progress, phase)
+
+
+def _padded(targets: SoftTargets) -> tuple[np.ndarray, np.ndarray]:
+    """Each question's answers and their scores, filled up with a score of 0 for the first answer."""
+    place = np.arange(len(targets.question)) - np.searchsorted(targets.question, targets.question)
+    shape = targets.shape[0], place.max(initial=0) + 1
+    ids, scores = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
+    ids[targets.question, place], scores[targets.question, place] = targets.answer, targets.score
+    return ids, scores

@@ -111,12 +111,12 @@ def quick(options):
 
 
 def test_plugins_train_and_load_only_when_trusted(mine, quick, world, tmp_path, cli):
-    chosen = {"variant": f"{mine}:Mean", "objective": "code/mine.py:Sharp", "objective_set": {"power": 0.5}}
+    chosen = {"variant": f"{mine}:Mean", "objective": "code/mine.py:Sharp", "objective_set": {"power": 1.5}}
     chosen |= {"set": quick["set"] | {"width": 20}, "epochs": 8}
     cli("train", *flags(**quick | chosen, output="run"))
     record = json.loads((tmp_path / "run" / "results.json").read_text())
     assert record["splits"]["test"]["by_answer_type"]["other"] > 90 and str(tmp_path) not in json.dumps(record)
-    assert "--variant mine.py:Mean" in record["command"] and "--objective-set power=0.5" in record["command"]
+    assert "--variant mine.py:Mean" in record["command"] and "--objective-set power=1.5" in record["command"]
     assert record["plugins"] == plugin_hashes(chosen["variant"], chosen["objective"])
     assert (tmp_path / "run" / "private" / "plugins" / "mine.py").read_text() == MINE
     assert not [path for path in tmp_path.glob("run/*.py") if "SECRET" in path.read_text()]

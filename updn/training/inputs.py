@@ -4,7 +4,6 @@ import logging
 
 import pyarrow as pa
 
-from updn.checkpoints.loading import load_model
 from updn.data.features.opening import open_features
 from updn.data.features.store import FeatureStore
 from updn.data.questions.splits import Splits, read_splits
@@ -27,11 +26,6 @@ def open_inputs(settings: Settings, processor: UpdnProcessor | None) -> tuple[Sp
     if skip_bad:
         leave_out_missing_images(splits, store)
     return splits, store
-
-
-def open_store(settings: Settings) -> FeatureStore:
-    """The store that a run with these settings reads."""
-    return open_inputs(settings, load_model(settings.init, settings.trust_remote_code)[1] if settings.init else None)[1]
 
 
 def leave_out_missing_images(splits: Splits, store: FeatureStore) -> None:

@@ -2,7 +2,8 @@
 
 from huggingface_hub.dataclasses import strict
 
-from updn.configuration.base import ConvConfig, TextEncoderConfig, UpdnConfig
+from updn.configuration.base import TextEncoderConfig, UpdnConfig
+from updn.configuration.conv import ConvConfig
 
 
 @strict

@@ -2,7 +2,8 @@
 
 from huggingface_hub.dataclasses import strict
 
-from updn.configuration.base import ConvConfig, UpdnConfig, WordsConfig
+from updn.configuration.base import UpdnConfig, WordsConfig
+from updn.configuration.conv import ConvConfig
 from updn.errors import UpdnError
 
 

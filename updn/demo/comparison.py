@@ -18,6 +18,7 @@ from updn.robustness.report.page import write_report
 logger = logging.getLogger(__name__)
 
 NOTE = "The data is generated: drawn shapes with planted answer priors. These figures say nothing about real photos."
+_EXTRACTOR = "facebook/dinov2-small"  # A seventeenth of the default one to download.
 _DATA = "generated-scenes"
 _STUDY = {
     "variants": ["gru", "gat"],
@@ -41,7 +42,7 @@ def run_demo(output: str | Path = "updn-demo") -> dict[str, Any]:
     if not (store / MANIFEST).is_file():
         logger.info("Drawing scenes into %s, and extracting their features.", data)
         write_scenes(data)
-        build_features(data / "images", store)
+        build_features(data / "images", store, _EXTRACTOR)
     study = run_study(_STUDY, output, {_DATA: data}, features=store)
     if study["failures"]:
         raise UpdnError(study["failures"][0]["error"])

@@ -120,13 +120,9 @@ class VqaModel(PreTrainedModel):
         self.scorer = scorer(self.config, **arguments)
 
     def scorer_class(self, name: str) -> type[nn.Module]:
-        if name == "Counterfactual":
-            from updn.modeling.scorers.counterfactual import Counterfactual
+        from updn.modeling.scorers.choice import built_in_scorer
 
-            return Counterfactual
-        from updn.modeling.scorers.angular import Angular
-
-        return Angular
+        return built_in_scorer(name)
 
     def _init_weights(self, module: nn.Module) -> None:
         """PyTorch's defaults, as UpDn has them. Transformers' own would leave some weights unset."""
@@ -164,7 +160,8 @@ class VqaModel(PreTrainedModel):
         super().save_pretrained(save_directory, *args, **kwargs)
         if kwargs.get("is_main_process", True):
             parts = [*map(type, self.modules()), self.processor_class, extractor_class(self.config.feature_origin)]
-            export_code(type(self), save_directory, parts)
+            modules = [part.__module__ for part in parts] + ["updn.modeling.scorers.choice"] * bool(self.config.scorer)
+            export_code(type(self), save_directory, modules)
             if push:
                 self.push_to_hub(**{"repo_id": Path(save_directory).name} | hub, token=kwargs.get("token"))
 

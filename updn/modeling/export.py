@@ -39,10 +39,10 @@ def with_imports(
     return files
 
 
-def export_code(cls: type, folder: str | os.PathLike[str], parts: Iterable[type]) -> None:
+def export_code(cls: type, folder: str | os.PathLike[str], parts: Iterable[str]) -> None:
     def read(name: str) -> str:
         module = sys.modules[cls.__module__.rpartition(".")[0] + name if name.startswith(".") else name]
         return getattr(module, "__source__", None) or Path(str(module.__file__)).read_text(encoding="utf-8")
 
-    for name, code in with_imports([cls.__module__], read, {flat(part.__module__) for part in parts}).items():
+    for name, code in with_imports([cls.__module__], read, set(map(flat, parts))).items():
         Path(folder, name).write_text(code, encoding="utf-8")

@@ -190,7 +190,7 @@ class UpdnProcessor(ProcessorMixin):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> Any:
         files = super().save_pretrained(os.fspath(save_directory))
-        export_code(type(self), save_directory, [extractor_class(self.feature_origin)])
+        export_code(type(self), save_directory, [extractor_class(self.feature_origin).__module__])
         target, folder = Path(save_directory) / EXTRACTOR_FOLDER, self.extractor_folder()
         if folder is not None and folder.resolve() != target.resolve():
             target.mkdir(exist_ok=True)

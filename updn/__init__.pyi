@@ -11,6 +11,8 @@ from .errors import UpdnError as UpdnError
 from .hub_cards.publishing import push_to_hub as push_to_hub
 from .inference.app import launch_app as launch_app
 from .inference.asking import ask as ask
+from .inference.opening import open_answerer as open_answerer
+from .inference.predicting import predict as predict
 from .metrics.accuracy import question_accuracy as question_accuracy
 from .metrics.accuracy import vqa_accuracy as vqa_accuracy
 from .robustness.probes.evaluation import evaluate as evaluate

@@ -1,8 +1,8 @@
-"""`updn ask` and `updn app`."""
+"""`updn ask`."""
 
 import json
+import shutil
 
-from helpers import free_port
 from PIL import Image
 
 import updn
@@ -21,26 +21,39 @@ def test_ask_explains_bad_input(run, world, options, tmp_path, cli):
     photo = world.photos / "0.png"
     assert "question is empty" in cli("ask", run, photo, " ", fails=True)
     assert "gone.jpg: no such file" in cli("ask", run, tmp_path / "gone.jpg", "What?", fails=True)
-    assert "would overwrite the photo" in cli("ask", run, photo, "What?", "--plot", photo, fails=True)
+    assert "is an input" in cli("ask", run, photo, "What?", "--plot", photo, fails=True)
     assert "not a saved model" in cli("ask", tmp_path, photo, "What?", fails=True)
     updn.train(**options, output=tmp_path / "imported")
     assert "can't be extracted from a photo" in cli("ask", tmp_path / "imported", photo, "What?", fails=True)
 
 
-def test_the_app_in_a_browser(run, world, page):
-    app = updn.launch_app(run, free_port(), block=False)
-    try:
-        assert app.local_url.startswith("http://127.0.0.1:") and not app.analytics_enabled
-        page.goto(app.local_url)
-        page.get_by_role("button", name="Ask").click()
-        page.get_by_text("Drop in a photo first.").wait_for()
-        page.locator("input[type=file]").set_input_files(world.photos / "61.png")
-        page.locator("img[src*='61.png']").wait_for()
-        page.locator("textarea").fill("\n".join(QUESTIONS))
-        page.get_by_role("button", name="Ask").click()
-        page.locator("figure.answer").nth(1).wait_for()
-        first, second = page.locator("figure.answer").all_inner_texts()
-        assert first.split()[5] == "green" and second.startswith(QUESTIONS[1])
-        assert page.locator("figure.answer img").count() == 2 and page.outside == []
-    finally:
-        app.close()
+def test_a_plot_replaces_only_a_plot(run, world, tmp_path, cli):
+    command = "ask", run, world.photos / "61.png", QUESTIONS[0], "--plot"
+    for name in "a.png", "a.jpg":
+        shutil.copy(world.photos / "0.png", tmp_path / name)
+        assert "--overwrite" in cli(*command, tmp_path / name, fails=True)
+        assert Image.open(tmp_path / name).width == 64
+        cli(*command, tmp_path / name, "--overwrite")
+        cli(*command, tmp_path / name)
+        assert Image.open(tmp_path / name).width == 480
+    again = "ask", run, tmp_path / "a.png", QUESTIONS[0], "--plot", tmp_path / "a.png", "--overwrite"
+    assert "is an input" in cli(*again, fails=True)
+    assert "Unknown format" in cli(*command, tmp_path / "a.txt", fails=True)
+
+
+def test_ask_says_what_the_model_could_not_read(run, world, cli):
+    photo = world.photos / "61.png"
+    plain, foreign, long = updn.ask(
+        run, photo, [QUESTIONS[0], "Welche Farbe hat sie?", "cup " * 2000], min_confidence=0
+    )
+    assert (plain["abstain"], plain["note"]) == (False, "")
+    assert foreign["abstain"] and "does not know" in foreign["note"]
+    assert long["abstain"] and "too long" in long["note"]
+    assert "Abstain" in cli("ask", run, photo, QUESTIONS[0], "--min-confidence", 1)
+
+
+def test_ask_chooses_among_given_answers(run, world, cli):
+    command = "ask", run, world.photos / "61.png", QUESTIONS[0], "--answers"
+    (reply,) = json.loads(cli(*command, "Red, blue", "--json"))
+    assert {one["answer"] for one in reply["answers"]} == {"Red", "blue"}
+    assert "'teal' is not one" in cli(*command, "red,teal", fails=True)

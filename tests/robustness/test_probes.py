@@ -1,6 +1,7 @@
 """Probes and controls, against values worked out by hand."""
 
 import json
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +10,12 @@ from helpers import python, write_jsonl
 
 import updn
 from updn import UpdnError
+from updn.data.questions.loading import load_tables
+from updn.inference.answerer import Answerer, Answers
 from updn.metrics.intervals import accuracy_intervals
 from updn.robustness import consensus, relative_gain
 from updn.robustness.probes.keywords import keywords
-from updn.robustness.probes.prober import question_type_figures
+from updn.robustness.probes.probing import probe, question_type_figures
 
 
 def test_the_papers_own_examples():
@@ -72,15 +75,28 @@ def test_wrong_question_ids_are_counted(data):
         updn.score([{"question_id": n, "answer": "no"} for n in (0, 0, 1, "2", 8, 9)], data)
 
 
+def test_the_gap_is_what_the_rest_of_the_question_adds(data):
+    class Reader(Answerer):
+        """Says "no" and "pink" to whole questions, and "yes" and "red" to their openings."""
+
+        def answer(self, questions, images, request=None):
+            said = {"is it": "no", "what color it": "pink", "is": "yes", "what color": "red"}
+            answers = Answers.blank(len(questions), 1)
+            answers.ranked[:, 0] = [said[text] for text in questions["question"].to_pylist()]
+            return answers
+
+    table = load_tables(data)["test"]
+    figures = probe(Reader(), None, table, Reader().answer(table, None).answers)
+    assert figures["question_type_only"] == pytest.approx({"accuracy": 200 / 7, "percent_acc": 40, "gap": 300 / 7})
+    assert figures["over_swapped"]["difference"] == 0 and "keyword_similarity" not in figures
+
+
 def test_probes_show_what_a_model_uses_and_score_agrees(run, world, cli, tmp_path):
     shared = "--data", world.data, "--json"
     probed = json.loads(
         cli("evaluate", run, *shared, "--features", world.extracted, "--probes", "--predictions", tmp_path / "a.json")
     )
     assert probed["swapped_images"]["by_answer_type"]["other"] < 50 < 95 < probed["by_answer_type"]["other"]
-    assert probed["question_type_only"]["gap"] == pytest.approx(
-        probed["accuracy"] - probed["question_type_only"]["accuracy"]
-    )
     rephrased = probed["rephrasings"]
     assert (rephrased["groups"], rephrased["ori"]["mean_length"], rephrased["rep"]["mean_length"]) == (20, 5, 6)
     assert sum(rephrased["similarity"]["histogram"]) == 20 and probed["keyword_similarity"]["count"] == 60
@@ -110,3 +126,24 @@ def test_a_split_without_answers_gets_predictions(run, world, cli, tmp_path, mon
     cli(*command)
     assert json.loads((tmp_path / "test-predictions.json").read_text()) == [{"question_id": 7, "answer": "green"}]
     assert "--overwrite" in cli(*command, fails=True)
+
+
+def test_evaluate_writes_the_named_format_and_never_over_an_input(run, world, cli, tmp_path):
+    data = shutil.copytree(world.data, tmp_path / "data")
+    command = "evaluate", run, "--data", data, "--features", world.extracted, "--overwrite", "--predictions"
+    cli(*command, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text("utf-8-sig").splitlines()[:2] == ["question_id,answer", "600,red"]
+    assert "is an input" in cli(*command, data / "test.jsonl", fails=True)
+    assert (data / "test.jsonl").read_bytes() == (world.data / "test.jsonl").read_bytes()
+
+
+def test_evaluate_skips_bad_photos_only_when_asked(run, world, cli, tmp_path):
+    photos = shutil.copytree(world.photos, tmp_path / "photos")
+    (photos / "60.png").unlink()
+    (photos / "61.png").write_text("Not a photo.")
+    (tmp_path / "ids.json").write_text("[600, 620, 621]")
+    command = "evaluate", run, "--data", world.data, "--images", photos, "--slice", f"mine={tmp_path / 'ids.json'}"
+    assert "--skip-bad" in cli(*command, fails=True)
+    entry = json.loads(cli(*command, "--skip-bad", "--probes", "--json", "--rule", "exact"))
+    assert (entry["count"], entry["without_image"], entry["slices"]["mine"]["count"]) == (54, 6, 2)
+    assert entry["rule"] == "exact" and entry["coverage"][-1]["accuracy"] == pytest.approx(entry["accuracy"])

@@ -1,18 +1,24 @@
 """The one interface to whatever answers: photos and questions in, ranked answers with confidence out."""
 
+import csv
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
 from updn.data.questions.predictions import Predictions
+from updn.data.questions.rows import MAX_TEXT
 from updn.errors import UpdnError
 from updn.inference import MIN_CONFIDENCE
 from updn.inference.images import Images
+from updn.metrics.normalization import fold_answer
+
+T = TypeVar("T")
 
 _MOST = 0.5  # A model that misses more than this share of a question abstains.
 
@@ -36,6 +42,19 @@ class Request:
     def __post_init__(self) -> None:
         if isinstance(self.top_k, bool) or not isinstance(self.top_k, int | np.integer) or self.top_k < 1:
             raise UpdnError(f"top_k must be a whole number of at least 1, not {self.top_k!r}.")
+
+    @classmethod
+    def of(
+        cls, top_k: int, answers: str | Sequence[str] | None, attention: bool = False, progress: str | None = None
+    ) -> Self:
+        """With `answers` as users give them: a list, or text with commas, quoted as in CSV where one holds a comma."""
+        if answers is None:
+            return cls(top_k, None, attention, progress)
+        if isinstance(answers, str):
+            answers = next(csv.reader([" ".join(answers.splitlines())], skipinitialspace=True))
+        if not (among := list(dict.fromkeys(filter(None, (str(answer).strip() for answer in answers))))):
+            raise UpdnError("--answers names no answer. Pass some, such as --answers yes,no.")
+        return cls(top_k, among, attention, progress)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,19 +90,33 @@ class Answers(Predictions):
 
     def notes(self) -> list[str]:
         """For each row, what the model could not read; empty if it read everything."""
-        notes = [""] * len(self.ranked)
-        for row in np.flatnonzero(self.cut + self.unknown).tolist():
-            remarks = {
-                "The question is too long for the model, which did not read {} of it.": self.cut[row],
-                "The model does not know {} of the question's words.": self.unknown[row],
-            }
-            notes[row] = " ".join(text.format(f"{max(share, 0.01):.0%}") for text, share in remarks.items() if share)
+        from updn.modeling.processor import reading_note
+
+        notes = map(reading_note, self.cut.tolist(), self.unknown.tolist())
         return [self.faults.get(row, note) for row, note in enumerate(notes)]
 
 
-def check_min_confidence(value: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not 0 <= value <= 1:
-        raise UpdnError(f"--min-confidence must be from 0 to 1, not {value!r}.")
+def question_fault(question: object) -> str | None:
+    """Why this can't be asked, if it can't."""
+    if not isinstance(question, str) or not any(map(str.isalnum, question)):
+        return 'The question is empty: it has no words. Ask something such as "What color is the bus?".'
+    if len(question) > MAX_TEXT:
+        return f"The question is over the limit of {MAX_TEXT:,} characters."
+    if re.search("[\ud800-\udfff]", question):
+        return "The question is not valid Unicode text."
+    return None
+
+
+def check_options(
+    min_confidence: float, limit: int | None = None, features: object = None, images: object = None
+) -> None:
+    """Refuse, before any work, bad values of the options that the commands share."""
+    if not isinstance(min_confidence, int | float | np.number) or not 0 <= min_confidence <= 1:
+        raise UpdnError(f"--min-confidence must be from 0 to 1, not {min_confidence!r}.")
+    if limit is not None and limit < 1:
+        raise UpdnError("--limit must be at least 1.")
+    if features and images:
+        raise UpdnError("Pass --features or --images, not both.")
 
 
 class Answerer(ABC):
@@ -93,6 +126,11 @@ class Answerer(ABC):
     parameters: int | None = None
     coco_pretrained = False
     live = True  # Whether it answers new questions, which a file can't.
+
+    @property
+    def description(self) -> str:
+        """A sentence that tells a person which model this is."""
+        return f"Answers come from {self.name}."
 
     @abstractmethod
     def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Answers:
@@ -118,33 +156,31 @@ def rows_by_image(questions: pa.Table) -> dict[str, list[int]]:
 
 
 def usable(
-    found: Iterator[tuple[str, object]], questions: pa.Table, images: Images, answers: Answers, request: Request
-) -> Iterator:
-    """Each image that was `found` with its rows, under a progress bar. The errors among them become faults."""
-    rows, hidden = rows_by_image(questions), None if request.progress else True
-    with tqdm(desc=request.progress, total=len(questions), unit=" questions", leave=False, disable=hidden) as bar:
-        for image, content in found:
+    found: Iterable[T | UpdnError], rows: dict[str, list[int]], images: Images, answers: Answers, request: Request
+) -> Iterator[tuple[T, list[int]]]:
+    """What was `found` for each image of `rows`, with its rows, under a progress bar. Errors become faults."""
+    hidden = None if request.progress else True
+    with tqdm(desc=request.progress, total=len(answers.ranked), unit=" questions", leave=False, disable=hidden) as bar:
+        for content, its_rows in zip(found, rows.values(), strict=True):
             if not isinstance(content, UpdnError):
-                yield content, rows[image]
+                yield content, its_rows
             elif images.skip_bad:
-                answers.faults.update(dict.fromkeys(rows[image], str(content)))
-            elif "where" in questions.column_names:
-                where = questions["where"][rows[image][0]].as_py()
-                raise UpdnError(f"{where}: {content} Fix it, or pass --skip-bad.")
+                answers.faults.update(dict.fromkeys(its_rows, str(content)))
             else:
-                raise content
-            bar.update(len(rows[image]))
+                raise UpdnError(f"{content} Fix that, or pass --skip-bad.") if request.progress else content
+            bar.update(len(its_rows))
 
 
 def label_places(labels: Sequence[str], among: Sequence[str] | None) -> list[int]:
-    """Where the allowed answers are in a model's list, whatever their case or the spelling of their numbers."""
-    from updn.metrics.normalization import normalize_answer
-
+    """Where each allowed answer is in a model's list, whatever its case or the spelling of its numbers."""
     if among is None:
         return list(range(len(labels)))
-    places = {normalize_answer(label): place for place, label in reversed(list(enumerate(labels)))}
+    places = {fold_answer(label): place for place, label in reversed(list(enumerate(labels)))}
     places |= {label: place for place, label in enumerate(labels)}
-    found = [places.get(answer, places.get(normalize_answer(answer))) for answer in among]
-    if missing := [answer for answer, place in zip(among, found, strict=True) if place is None]:
-        raise UpdnError(f"The model can only give answers that it was trained on, and {missing[0]!r} is not one.")
-    return [place for place in found if place is not None]
+    found: dict[int, str] = {}
+    for answer in among:
+        if (place := places.get(answer, places.get(fold_answer(answer)))) is None:
+            raise UpdnError(f"This model can only give answers that it was trained on, and {answer!r} is not one.")
+        if found.setdefault(place, answer) != answer:
+            raise UpdnError(f"To this model, {found[place]!r} and {answer!r} are the same answer. Pass one of them.")
+    return list(found)

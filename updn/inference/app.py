@@ -1,60 +1,80 @@
-"""A local web page to ask about a photo, try rewordings side by side and see the attention."""
+"""A local server: a page to ask about a photo and see the attention, and `POST /answer` for programs."""
 
-import html
+import importlib.util
+import logging
+import socket
+import threading
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from updn.checkpoints.loading import load_model
 from updn.errors import UpdnError, brief
-from updn.inference.asking import answer_and_attend
-from updn.modeling.pipeline import require_question
-from updn.modeling.vision.photos import open_photo
-from updn.pages import render_page
+from updn.inference import MIN_CONFIDENCE
+from updn.inference.answerer import check_options
 
-MAX_QUESTIONS = 12
+if TYPE_CHECKING:
+    from starlette.applications import Starlette
+
+logger = logging.getLogger(__name__)
+
+HOST = "127.0.0.1"
+_PORTS = range(7860, 7960)
 
 
-def launch_app(model: str | Path, port: int | None = None, block: bool = True) -> Any:
-    """Serve the page on this computer alone, and return the Gradio app."""
-    try:
-        import gradio as gr
-    except ImportError:
-        raise UpdnError('The app needs Gradio. In a clone of updn, run: pip install ".[app]"') from None
-    loaded, processor = load_model(model)
-    processor.extractor  # noqa: B018 - Fetch it now, so that a model that can't read photos is refused at once.
+class App:
+    """A running server, at `local_url` until it is closed."""
 
-    def respond(photo: str | None, text: str) -> str:
-        questions = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    def __init__(self, routes: "Starlette", listener: socket.socket):
+        import uvicorn
+
+        self.local_url = f"http://{HOST}:{listener.getsockname()[1]}/"
+        self._server = uvicorn.Server(uvicorn.Config(routes, log_config=None, timeout_graceful_shutdown=5))
+        self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
+        self._thread.start()
+
+    def wait(self) -> None:
+        while self._thread.is_alive():
+            self._thread.join(0.5)  # On Windows, only a wait that ends lets Ctrl-C through.
+
+    def close(self) -> None:
+        self._server.should_exit = True
+        self._thread.join()
+
+
+def launch_app(
+    model: str | Path,
+    port: int | None = None,
+    block: bool = True,
+    *,
+    min_confidence: float = MIN_CONFIDENCE,
+    device: str = "auto",
+    trust_remote_code: bool = False,
+) -> App:
+    """Serve on this computer alone: until Ctrl-C or, with `block=False`, in the background.
+
+    Args:
+        port: By default the first free one from 7860.
+    """
+    if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
+        raise UpdnError('The app needs Starlette and Uvicorn. In a clone of updn, run: pip install ".[app]"')
+    from updn.inference.opening import open_model
+    from updn.inference.serving import Service
+
+    check_options(min_confidence)
+    service = Service(open_model(model, device, None, trust_remote_code), min_confidence)
+    app = App(service.routes(), _listen(port))
+    logger.info("Open %s, or POST to %sanswer. Ctrl-C stops the app.", app.local_url, app.local_url)
+    if block:
         try:
-            if photo is None:
-                raise UpdnError("Drop in a photo first.")
-            if len(questions) > MAX_QUESTIONS:
-                raise UpdnError(f"Ask at most {MAX_QUESTIONS} questions at a time.")
-            image = open_photo(photo, "The photo")
-            inputs = processor(text=[require_question(question) for question in questions], images=image)
-        except UpdnError as error:
-            return f'<p role="alert">{html.escape(str(error))}</p>'
-        results, views = answer_and_attend(loaded, image, inputs, questions, top_k=3)
-        return render_page("answers.html", panels=list(zip(results, views, strict=True)))
-
-    with gr.Blocks(title="updn", analytics_enabled=False, delete_cache=(3600, 3600)) as app:
-        gr.HTML(f"<h1>Ask about a photo</h1><p>Model: {html.escape(Path(model).name)}</p>")
-        with gr.Row():
-            with gr.Column(scale=1):
-                photo = gr.Image(
-                    label="Photo", type="filepath", image_mode=None, sources=["upload", "clipboard"], height=300
-                )
-                text = gr.Textbox(label="Questions", info="One on each line. Try rewording one.", lines=3)
-                button = gr.Button("Ask", variant="primary")
-            with gr.Column(scale=2):
-                answers = gr.HTML("<p>The answers appear here, with the photo lit where the model looked.</p>")
-        gr.on([button.click, text.submit], respond, [photo, text], answers)
-    theme = gr.themes.Default(primary_hue="blue", font=["system-ui", "sans-serif"], font_mono=["monospace"])
-    try:
-        app.launch(
-            server_name="127.0.0.1", server_port=port, share=False, prevent_thread_lock=not block,
-            theme=theme, footer_links=[], ssr_mode=False, mcp_server=False, max_file_size="200mb",
-        )  # fmt: skip
-    except OSError as error:
-        raise UpdnError(f"Could not start the app ({brief(error)}). Try another --port.") from error
+            app.wait()
+        except KeyboardInterrupt:
+            app.close()
     return app
+
+
+def _listen(port: int | None) -> socket.socket:
+    for number in _PORTS if port is None else [port]:
+        try:
+            return socket.create_server((HOST, number))
+        except (OSError, OverflowError) as error:
+            reason = brief(error)
+    raise UpdnError(f"Could not start the app ({reason}). Try another --port.")

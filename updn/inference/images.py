@@ -1,16 +1,21 @@
 """Where an Answerer finds the images that questions name."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from updn.errors import UpdnError
-from updn.modeling.vision.photos import Photo
 
 if TYPE_CHECKING:
     from updn.data.features.store import FeatureStore
+    from updn.data.photos import Photos
     from updn.modeling.processor import UpdnProcessor
+    from updn.modeling.vision.photos import Photo
+
+# How messages name a photo; and the photo, a function that reads it, or why it can't be had.
+Labelled: TypeAlias = "tuple[str, Photo | Callable[[], bytes] | UpdnError]"
 
 
 class Images(Protocol):
@@ -19,21 +24,21 @@ class Images(Protocol):
     def store(self, processor: "UpdnProcessor", ids: Collection[str]) -> "FeatureStore | None":
         """A store with the features that `processor`'s model knows, or None if the photos are to be read."""
 
-    def photos(self, ids: Collection[str]) -> Iterator[tuple[str, Photo | UpdnError]]:
-        """Each of these photos once, in any order, or why it can't be had."""
+    def photos(self, ids: Collection[str]) -> Iterator[Labelled]:
+        """These photos, in order."""
 
 
 @dataclass
 class GivenPhotos:
     """Photos in hand, by id. An id names its photo in messages."""
 
-    given: Mapping[str, Photo | UpdnError]
+    given: Mapping[str, "Photo | Callable[[], bytes] | UpdnError"]
     skip_bad: bool = False
 
     def store(self, processor: "UpdnProcessor", ids: Collection[str]) -> None:
         return None
 
-    def photos(self, ids: Collection[str]) -> Iterator[tuple[str, Photo | UpdnError]]:
+    def photos(self, ids: Collection[str]) -> Iterator[Labelled]:
         return ((image, self.given[image]) for image in ids)
 
 
@@ -46,25 +51,34 @@ class DataImages:
     data: Sequence[str | Path] = ()
     columns: Mapping[str, str] | None = None
     skip_bad: bool = False
-    _opened: dict[int, "FeatureStore"] = field(default_factory=dict, init=False, repr=False)
+    _last: "tuple[UpdnProcessor, set[str], FeatureStore] | None" = field(default=None, init=False, repr=False)
 
-    def store(self, processor: "UpdnProcessor", ids: Collection[str]) -> "FeatureStore":
+    def store(self, processor: "UpdnProcessor", ids: Collection[str]) -> "FeatureStore | None":
         from updn.data.features.opening import open_features
+        from updn.data.features.store import NothingReadable
 
-        if id(processor) not in self._opened:
-            self._opened[id(processor)] = open_features(self.features, self.images, self.data, processor, self.columns)
-        return self._opened[id(processor)]
+        if not (self._last and self._last[0] is processor and self._last[1].issuperset(ids)):
+            where = self.features, self.images, self.data, processor, self.columns
+            try:
+                store = open_features(*where, only=ids, device=processor.device, skip_bad=self.skip_bad)
+            except NothingReadable:
+                return None  # Reading the photos tells why, for each.
+            self._last = processor, set(ids), store
+        return self._last[2]
 
-    def photos(self, ids: Collection[str]) -> Iterator[tuple[str, Photo | UpdnError]]:
-        from updn.data.features.opening import _photo_source
+    def photos(self, ids: Collection[str]) -> Iterator[Labelled]:
+        found = dict(zip(ids, self._photos.find(ids), strict=True))
+        # A slow model should not work for an hour before it meets a missing photo.
+        if not self.skip_bad and (errors := [error for error in found.values() if isinstance(error, UpdnError)]):
+            lacking = f"{len(errors):,} of {len(found):,} images lack their photo."
+            raise UpdnError(f"{errors[0]} {lacking} Fix that, or pass --skip-bad.")
+        return ((image, one) if isinstance(one, UpdnError) else (one.where, one.read) for image, one in found.items())
+
+    @cached_property
+    def _photos(self) -> "Photos":
+        from updn.data.features.opening import photo_sources
         from updn.data.photos import Photos
 
         if self.features and not self.images:
             raise UpdnError("This model reads photos, not stored features. Pass --images DIR.")
-        for image, found in zip(
-            ids, Photos(self.images or list(map(_photo_source, self.data)), self.columns).find(ids), strict=True
-        ):
-            try:
-                yield image, found if isinstance(found, UpdnError) else found.read()
-            except UpdnError as error:
-                yield image, error
+        return Photos(photo_sources(self.images, self.data), self.columns)

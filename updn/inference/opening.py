@@ -1,5 +1,6 @@
 """Pick the kind of Answerer that a name stands for."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from updn.errors import UpdnError
@@ -7,19 +8,25 @@ from updn.inference.answerer import Answerer
 
 
 def open_answerer(
-    name: str | Path, device: str = "auto", precision: str | None = None, trust_remote_code: bool = False
+    name: str | Path,
+    device: str = "auto",
+    precision: str | None = None,
+    trust_remote_code: bool = False,
+    *,
+    columns: Mapping[str, str] | None = None,
 ) -> Answerer:
     """A run's folder, anyone's VQA model by Hub name or folder, or a file of predictions.
 
     Args:
         precision: "bf16" or "fp32". By default fp32 for a run trained so, and else the fastest.
         trust_remote_code: Run the code that comes with the model.
+        columns: For a file, the column of each field that has an unusual name.
     """
     path = Path(name).expanduser()
     if path.is_file():
         from updn.inference.filed import FileAnswerer
 
-        return FileAnswerer(path)
+        return FileAnswerer(path, columns)
 
     from transformers import PreTrainedConfig
 

@@ -1,11 +1,24 @@
 """Show where a model looked."""
 
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+from updn.errors import unknown
 from updn.inference.answerer import Attention
+from updn.outputs import check_output, replacing
 
 _SHOWN_SIZE = 480
+_MARK = "Attention drawn by updn ask"  # A file that starts with it may be drawn again without --overwrite.
+_FORMATS: dict[str, dict] = {
+    "png": {"metadata": {"Software": _MARK}},
+    "svg": {"metadata": {"Creator": _MARK}},
+    **{name: {"pil_kwargs": {"comment": _MARK}} for name in ("jpg", "jpeg")},
+    **{name: {} for name in ("pdf", "eps", "tif", "tiff", "webp")},
+}
 
 
 def lit(photo: Image.Image, attention: Attention | None) -> Image.Image:
@@ -25,3 +38,33 @@ def lit(photo: Image.Image, attention: Attention | None) -> Image.Image:
     best = np.sort(corners[weights.argmax()].reshape(2, 2), axis=0).flatten().tolist()
     ImageDraw.Draw(shown).rectangle(best, outline="#ffb000", width=max(1, max(image.size) // 160))
     return shown
+
+
+def check_plot(path: str | Path, overwrite: bool, inputs: Sequence[object]) -> Path:
+    if (kind := _format(Path(path))) not in _FORMATS:
+        raise unknown("format for --plot", kind, _FORMATS)
+    return check_output(path, overwrite=overwrite, inputs=inputs, ours=_is_plot, option="--plot")
+
+
+def _format(path: Path) -> str:
+    return path.suffix[1:].lower() or "png"
+
+
+def _is_plot(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return _MARK.encode() in stream.read(4096)
+
+
+def write_plot(path: Path, questions: Sequence[str], captions: Sequence[str], views: Sequence[Image.Image]) -> None:
+    from matplotlib.figure import Figure
+
+    columns = min(3, len(views))
+    rows = -(-len(views) // columns)
+    figure = Figure((4 * columns, rows * (4 * min(1.5, views[0].height / views[0].width) + 0.8)), layout="constrained")
+    for place, (question, caption, view) in enumerate(zip(questions, captions, views, strict=True), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.imshow(view)
+        axes.set_axis_off()
+        axes.set_title(f"{textwrap.fill(question, 45, max_lines=2)}\n{caption}", fontsize=11, parse_math=False)
+    with replacing(path) as stream:
+        figure.savefig(stream, dpi=120, format=_format(path), **_FORMATS[_format(path)])

@@ -10,11 +10,12 @@ import pyarrow as pa
 import torch
 from PIL import Image
 
+from updn.devices import memory_advice
 from updn.errors import UpdnError, brief
 from updn.inference.answerer import Answerer, Answers, Request, rows_by_image, usable
-from updn.inference.images import Images
+from updn.inference.images import Images, Labelled
 from updn.inference.others.memory import Memory, Ranked
-from updn.modeling.vision.photos import Photo, open_photo
+from updn.modeling.vision.photos import open_photo
 
 logger = logging.getLogger(__name__)
 
@@ -45,10 +46,11 @@ class OtherAnswerer(Answerer):
         answers = Answers.blank(len(questions), self.width(request))
         assert answers.scores is not None
         texts = questions["question"].to_pylist()
-        opened = ((image, _opened(photo, image)) for image, photo in images.photos(rows_by_image(questions).keys()))
+        ids = rows_by_image(questions)
+        opened = map(_opened, images.photos(ids))
         job = [self.identity, self.width(request), request.among] if request.progress else None
         with Memory(job) as memory:
-            for photo, rows in usable(opened, questions, images, answers, request):
+            for photo, rows in usable(opened, ids, images, answers, request):
                 read = {}
                 for row in rows:
                     read[row], answers.cut[row], answers.unknown[row] = self._readable(texts[row])
@@ -65,7 +67,7 @@ class OtherAnswerer(Answerer):
 
     def _rank(self, photo: Image.Image, questions: Sequence[str], request: Request) -> list[Ranked]:
         try:
-            with torch.no_grad():
+            with torch.no_grad(), memory_advice("Pass --device cpu, or free the GPU of other work."):
                 return self.rank(photo, questions, request)
         except UpdnError:
             raise
@@ -88,8 +90,9 @@ class OtherAnswerer(Answerer):
         return self.processor(**contents, padding=True, return_tensors="pt").to(self.model.device, self.model.dtype)
 
 
-def _opened(photo: Photo | UpdnError, label: str) -> Image.Image | UpdnError:
+def _opened(labelled: Labelled) -> Image.Image | UpdnError:
+    label, photo = labelled
     try:
-        return photo if isinstance(photo, UpdnError) else open_photo(photo, label)
+        return photo if isinstance(photo, UpdnError) else open_photo(photo() if callable(photo) else photo, label)
     except UpdnError as error:
         return error

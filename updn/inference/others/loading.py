@@ -16,6 +16,7 @@ from updn.errors import UpdnError
 from updn.inference.others.base import OtherAnswerer
 from updn.inference.others.classifying import Classifier
 from updn.inference.others.generating import Blip, Chat, Generator
+from updn.inference.shortcuts.switching import DTYPES
 from updn.modeling.pretrained import fetching, load_whole
 
 _AUTO_CLASSES = {
@@ -36,7 +37,7 @@ def open_other(source: str, device: torch.device, precision: str | None, trust_r
             raise UpdnError(f"{source} comes with code of its own. If you trust it, pass --trust-remote-code.")
         processor = AutoProcessor.from_pretrained(source, trust_remote_code=trust_remote_code)
         folder = Path(cached_file(source, "config.json")).parent
-    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    dtype = DTYPES[precision]
 
     def load(name: str, **options: object) -> object:
         return auto.from_pretrained(name, **options | {"dtype": dtype})

@@ -1,29 +1,48 @@
-"""Score a saved model on a data set."""
+"""Score any Answerer on a data set."""
 
 import logging
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
-from updn.checkpoints.loading import load_model
-from updn.data.features.opening import open_features
-from updn.data.questions.loading import load_tables, pick_split
+import numpy as np
+import pyarrow as pa
+
+from updn.data.images import stem_key
+from updn.data.questions.families import families, joined
+from updn.data.questions.loading import Tables, load_tables, pick_split
 from updn.data.questions.predictions import write_predictions
-from updn.data.questions.rows import has_answers
-from updn.data.questions.splits import HOLDOUT, is_held, training_split
-from updn.devices import resolve_precision
+from updn.data.questions.rows import has_answers, with_facts
+from updn.data.questions.slices import Slices, slice_masks
+from updn.data.questions.splits import HOLDOUT, training_split
 from updn.errors import UpdnError
-from updn.inference.ranking import predict
+from updn.inference import MIN_CONFIDENCE
+from updn.inference.answerer import Answerer, Answers, Request, check_options
+from updn.inference.images import DataImages
+from updn.inference.inputs import data_files, model_files
+from updn.inference.opening import open_answerer
+from updn.metrics.calibration import Calibration, Coverage, calibration, coverage, coverage_curve
 from updn.metrics.priors import ANY_TYPE
-from updn.outputs import read_json
-from updn.processes import on_main, processes
-from updn.robustness.probes.prober import Prober
-from updn.robustness.probes.rephrasings import families, joined
+from updn.metrics.references import References
+from updn.metrics.results import SplitResult
+from updn.metrics.rules import counted, rule_name
+from updn.metrics.scoring import split_result
+from updn.outputs import check_output, read_json
+from updn.processes import on_main
+from updn.robustness.probes.probing import Probes, probe, probe_rephrasings
 from updn.robustness.probes.scoring import training_priors
 from updn.runs.folder import RunFolder
-from updn.training.describing import split_entry
 
 logger = logging.getLogger(__name__)
+
+
+class Evaluation(SplitResult, Probes, total=False):  # type: ignore[misc]
+    limited_from: int  # The size of the whole split, where `limit` took less.
+    without_image: int  # Questions that `skip_bad` left out for their image.
+    calibration: Calibration
+    coverage: list[Coverage]
+    answered: Coverage  # Where the model does not abstain.
+    rephrasings: dict
 
 
 def evaluate(
@@ -35,57 +54,113 @@ def evaluate(
     images: str | Path | None = None,
     probes: bool = False,
     predictions: str | Path | None = None,
+    limit: int | None = None,
+    slices: Slices = (),
+    rule: str | None = None,
+    min_confidence: float = MIN_CONFIDENCE,
     precision: str | None = None,
+    device: str = "auto",
     columns: Mapping[str, str] | None = None,
+    skip_bad: bool = False,
+    trust_remote_code: bool = False,
     overwrite: bool = False,
-) -> dict[str, Any]:
-    """One split's figures, as in `results.json`.
+) -> Evaluation:
+    """One split's figures, as in `results.json`, with those of the model's confidence.
 
     Args:
+        model: A run's folder, anyone's VQA model by Hub name or folder, or a file of predictions.
         split: By default the first that has answers. "holdout" is the run's own holdout.
         probes: Add intervals, the question-type probe, swapped images, similarities and rephrasings.
-        predictions: A file for the answers, in the official server's format. For a split without answers,
-            it is `SPLIT-predictions.json` by default.
+        predictions: A file for the answers, in the format that its suffix names. `.json` is the official server's.
+            For a split without answers, it is `SPLIT-predictions.json` by default.
+        limit: Score only so many questions, from the split's start.
         precision: "bf16" or "fp32". By default fp32 for a run trained so, and else the fastest.
+        skip_bad: Leave out, and count, bad rows and the questions whose photo is missing or unreadable.
     """
-    if features and images:
-        raise UpdnError("Pass --features or --images, not both.")
-    loaded, processor = load_model(model)
-    run, device = RunFolder(model), processes().device
+    check_options(min_confidence, limit, features, images)
+    rule = rule_name(rule)
+    run = RunFolder(model)
     priors = read_json(run.priors) if run.priors.is_file() else None
-    tables = load_tables(data, columns, priors and [kind for kind in priors if kind != ANY_TYPE])
+    tables = load_tables(data, columns, priors and [kind for kind in priors if kind != ANY_TYPE], skip_bad=skip_bad)
     priors = priors or training_priors(tables)
     if split == HOLDOUT:
-        source = training_split(tables)
-        if source and run.holdout.is_file():
-            tables[HOLDOUT] = tables[source].filter(is_held(tables[source], read_json(run.holdout)))
-        if not len(tables.get(HOLDOUT, ())):
-            raise UpdnError("--split holdout needs the folder of a run that held images out, and its training data.")
+        tables[HOLDOUT] = _holdout(run, tables)
+    tables = {name: with_facts(table, rule=rule) for name, table in tables.items()}
     split = pick_split(tables, split, data)
-    table = tables[split]
-    if predictions is None and not has_answers(table):
+    whole = tables[split]
+    masks = slice_masks(whole, slices, rule, columns) if has_answers(whole) else {}
+    if predictions is None and not has_answers(whole):
         predictions = f"{split}-predictions.json"
-    if predictions and Path(predictions).exists() and not overwrite:
-        raise UpdnError(f"{predictions} exists. Choose another --predictions file, or pass --overwrite.")
-
-    precision = resolve_precision(precision or run.scoring_precision, device)
-    prober = Prober(
-        loaded.to(device), processor, open_features(features, images, [data], processor, columns), precision
-    )
-    examples = prober.examples(table)
-    answers = predict(loaded, examples, precision, progress=split)
-    entry: dict[str, Any] = {"split": split, "count": len(table), "cut": examples.cut}
     if predictions:
-        on_main(lambda: write_predictions(Path(predictions), table, answers))
+        named = slices.values() if isinstance(slices, Mapping) else [text.partition("=")[2] or text for text in slices]
+        read = chain(model_files(model), data_files(data, images, columns), [features, *named])
+        output = on_main(lambda: check_output(predictions, overwrite=overwrite, inputs=read, option="--predictions"))
+
+    answerer = open_answerer(model, device, precision, trust_remote_code, columns=columns)
+    source = DataImages(features, images, [data], columns, skip_bad)
+    rows, found = _answered(answerer, source, whole, split, limit)
+    table = whole if len(rows) == len(whole) else whole.take(rows)
+    entry: Evaluation = {"split": split, "count": len(table)}
+    if answerer.live:
+        entry["cut"], entry["with_unknown_words"] = int((found.cut > 0).sum()), int((found.unknown > 0).sum())
+    if limit and limit < len(whole):
+        entry["limited_from"] = len(whole)
+    if missing := min(limit or len(whole), len(whole)) - len(rows):
+        entry["without_image"] = missing
+    if predictions:
+        on_main(lambda: write_predictions(output, table, found))
         logger.info("Wrote %s predictions to %s.", f"{len(table):,}", predictions)
     if not has_answers(table):
         return entry
-    entry |= split_entry(table, answers, priors, loaded.config.coco_pretrained)
+
+    masks = {name: mask[rows] for name, mask in masks.items()}
+    entry.update(split_result(table, found.answers, priors, slices=masks, vocabulary=answerer.reachable()))  # type: ignore[typeddict-item]
+    if answerer.coco_pretrained:
+        entry["coco_pretrained"] = True
+    if not (kept := counted(table)).all():
+        table, found = table.filter(kept), found.take(np.flatnonzero(kept))
+    if found.scores is not None and np.isfinite(confidence := found.scores[:, 0]).all():
+        scores = References.of(table).score(found.answers)
+        entry["calibration"] = calibration(confidence, scores, found.calibrated)
+        entry["coverage"] = coverage_curve(confidence, scores)
+        entry["answered"] = coverage(~found.abstain(min_confidence), scores, min_confidence)
     if probes:
-        entry |= prober.probe(table, answers)
+        entry.update(probe(answerer, source, table, found.answers))  # type: ignore[typeddict-item]
+        if not families(table) and answerer.live and {"ori", "rep"} <= tables.keys():
+            table = _first_families(joined(tables), limit)
+            rows, found = _answered(answerer, source, table, "rephrasings", None)
+            table = table.take(rows)
         if families(table):
-            entry["rephrasings"] = prober.rephrasings(table, answers)
-        elif {"ori", "rep"} <= tables.keys():
-            both = joined(tables)
-            entry["rephrasings"] = prober.rephrasings(both, prober.answer(both))
+            entry["rephrasings"] = probe_rephrasings(answerer, table, found.answers)
     return entry
+
+
+def _answered(
+    answerer: Answerer, images: DataImages, table: pa.Table, label: str, limit: int | None
+) -> tuple[np.ndarray, Answers]:
+    """The rows within the limit that got an answer, and those answers. A file is checked against all rows."""
+    found = answerer.answer(table[:limit] if answerer.live else table, images, Request(top_k=1, progress=label))
+    for fault in dict.fromkeys(found.faults.values()):
+        logger.warning("Skipped: %s", fault)
+    rows = np.setdiff1d(np.arange(len(table[:limit])), list(found.faults), assume_unique=True)
+    if not len(rows):
+        raise UpdnError("No question has an image that can be read.")
+    return rows, found.take(rows)
+
+
+def _holdout(run: RunFolder, tables: Tables) -> pa.Table:
+    if (name := training_split(tables)) and run.holdout.is_file():
+        held, ids = set(read_json(run.holdout)), tables[name]["image_id"].to_pylist()
+        keys = map(stem_key, ids) if run.record()["format_version"] == 1 else ids
+        if len(table := tables[name].filter([key in held for key in keys])):
+            return table
+    raise UpdnError("--split holdout needs the folder of a run that held images out, and its training data.")
+
+
+def _first_families(table: pa.Table, limit: int | None) -> pa.Table:
+    """About `limit` rows, in whole groups of an original and its rephrasings."""
+    rows: list[int] = []
+    for originals, others in families(table) if limit else []:
+        if limit and len(rows) < limit:
+            rows += originals + others
+    return table.take(sorted(rows)) if rows else table

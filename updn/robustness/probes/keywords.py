@@ -9,7 +9,8 @@ _STOP_WORDS = frozenset(
     i me my myself we us our ours ourselves you your yours yourself yourselves he him his himself she her hers herself
     it its itself they them their theirs themselves
     what which who whom whose when where why how
-    am is are was were be been being do does did doing have has had having can could will would shall should may might must
+    am is are was were be been being do does did doing have has had having
+    can could will would shall should may might must
     about above after against at before below between by down during for from in into of off on out over through to
     under until up with
     and as because but if or so than then while

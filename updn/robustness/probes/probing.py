@@ -6,6 +6,7 @@ from typing import NotRequired, TypedDict
 import numpy as np
 import pyarrow as pa
 
+from updn.data.questions.families import families
 from updn.data.questions.question_types import NO_TYPE
 from updn.inference.answerer import Answerer, Request
 from updn.inference.images import Images
@@ -15,7 +16,8 @@ from updn.metrics.priors import headline
 from updn.metrics.references import References
 from updn.metrics.results import Difference, Headline
 from updn.robustness.probes.keywords import keywords
-from updn.robustness.probes.rephrasings import families, rephrasing_figures
+from updn.robustness.probes.rephrasings import rephrasing_figures
+from updn.training.judging import other_images
 
 SIMILARITY_BINS = 40  # From -1 to 1.
 _PAIRS_AT_ONCE = 8192
@@ -64,10 +66,8 @@ def probe(answerer: Answerer, images: Images, table: pa.Table, answers: Sequence
     if similarity := _keyword_similarity(answerer, table):
         figures["keyword_similarity"] = similarity
     ids, codes = categories(table["image_id"])
-    if len(ids) > 1:  # Each image gives way to the next in a random cycle, so none stays.
-        cycle = np.random.default_rng(0).permutation(len(ids))
-        other = np.empty(len(ids), dtype=object)
-        other[cycle] = np.array(ids, dtype=object)[np.roll(cycle, 1)]
+    if len(ids) > 1:
+        other = np.array(ids, dtype=object)[other_images(len(ids))]
         swapped = answers_with("image_id", other[codes].tolist(), "swapped images")
         figures["swapped_images"] = headline(score_table(table, swapped, references))
         figures["over_swapped"] = paired_interval(codes, references.score(swapped), scores)

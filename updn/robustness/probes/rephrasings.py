@@ -1,14 +1,14 @@
 """What rephrasings show about any model's answers."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import comb
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from updn.data.questions.loading import group_keys
+from updn.data.questions.families import families, joined  # noqa: F401
 from updn.data.questions.question_types import words_of
 from updn.metrics.accuracy import summarize
 from updn.metrics.references import References
@@ -22,20 +22,6 @@ def consensus(groups: Sequence[Sequence[float]], k: int) -> float:
     """CS(k) in percent: the chance that k phrasings drawn from a group all score above 0."""
     shares = [comb(sum(score > 0 for score in group), k) / comb(len(group), k) for group in groups if len(group) >= k]
     return 100 * float(np.mean(shares))
-
-
-def families(table: pa.Table) -> list[tuple[list[int], list[int]]]:
-    """The rows of the originals and of the rephrasings, for each group that has both."""
-    groups: dict[Any, tuple[list[int], list[int]]] = {}
-    for row, (key, rephrased) in enumerate(zip(group_keys(table), table["is_rephrasing"].to_pylist(), strict=True)):
-        if key:
-            groups.setdefault(key, ([], []))[rephrased].append(row)
-    return [group for group in groups.values() if all(group)]
-
-
-def joined(tables: Mapping[str, pa.Table]) -> pa.Table:
-    """`ori` and then `rep`, as one table."""
-    return pa.concat_tables([tables[name].drop_columns("question_id") for name in ("ori", "rep")])
 
 
 def rephrasing_figures(table: pa.Table, answers: Sequence[str]) -> dict[str, Any]:

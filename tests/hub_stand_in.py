@@ -58,7 +58,12 @@ class Handler(BaseHTTPRequestHandler):
             hub.files[found[1]] |= {entry["path"]: base64.b64decode(entry["content"]) for entry in entries}
             hub.commits.append(found[1])
             return self.reply({"commitUrl": f"{hub.url}/{found[1]}/commit/{SHA}", "commitOid": SHA})
-        return self.reply({}) if path == "/api/validate-yaml" else self.reply({}, 404)
+        if path == "/api/validate-yaml":
+            unknown = b"license: mine" in body
+            return self.reply(
+                {"errors": [{"message": '"license" must be one of ...'}]} if unknown else {}, 400 if unknown else 200
+            )
+        return self.reply({}, 404)
 
     def do_GET(self):
         hub, path = self.server, unquote(urlparse(self.path).path)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import time
 
 import pytest
@@ -10,7 +11,10 @@ from huggingface_hub import ModelCard
 
 import updn
 from updn import UpdnError, load_model
+from updn.data.privacy import is_public
 from updn.hub_cards import model_files, render_card
+from updn.hub_cards.names import hub_name
+from updn.runs.verdict import verdict_sentence
 
 
 def snippet(card):
@@ -51,6 +55,15 @@ def test_users_text_stays_text_and_a_base_model_is_named(run):
     assert card.data.base_model == "google-bert/bert-base-uncased"
 
 
+def test_the_card_gives_the_verdict_and_says_whether_scores_are_calibrated(run):
+    record, gain = json.loads((run / "results.json").read_text()), {"difference": -4.1, "low": -6.0, "high": -2.2}
+    verdict = {"split": "holdout", "over_prior": gain, "over_swapped": gain}
+    card = render_card(record | {"verdict": verdict, "calibrated": False})
+    assert verdict_sentence(verdict) in card and "not calibrated" in card
+    card = render_card(record | {"verdict": None, "calibrated": True})
+    assert "calibrated on the holdout" in card and "not calibrated" not in card
+
+
 def test_the_snippet_for_imported_features_runs(options, tmp_path, monkeypatch, capsys):
     data = write_jsonl(tmp_path / "a.jsonl", records(range(9)))
     updn.train(**options | {"data": data, "holdout": 0}, output=tmp_path / "run")
@@ -82,6 +95,92 @@ def test_nothing_becomes_public_unasked(run, hub, cli):
     assert hub.private == {"me/open": False}
     assert "is public, so nothing was uploaded" in cli("push", run, "me/open", fails=True)
     assert len(hub.commits) == 1
+
+
+@pytest.fixture(scope="module")
+def telling(options, tmp_path_factory):
+    """A study, one of whose training images has a name for an answer. Its models' names are not Latin."""
+    root = tmp_path_factory.mktemp("telling")
+    named = [{"image_id": 3, "question": f"Who is {word}?", "answer": "Ana Ruiz"} for word in ("this", "here")]
+    rows = [*records(range(12)), *(row | {"question_id": 900 + n} for n, row in enumerate(named))]
+    write_jsonl(root / "data" / "train.jsonl", rows)
+    write_jsonl(root / "data" / "test.jsonl", records(range(12, 15)))
+    plan = {"variants": [{"variant": "gat", "name": name} for name in ("模型甲", "模型乙")], "seeds": [0]}
+    shared = {name: value for name, value in options.items() if name not in ("variant", "data")}
+    assert not updn.run_study(plan, root / "study", [str(root / "data")], **shared, holdout=0)["failures"]
+    return root / "study"
+
+
+@pytest.mark.parametrize("way", ["run", "study", "model", "unrecorded"])
+def test_a_public_push_stops_at_answers_that_only_one_image_has(way, telling, hub, tmp_path):
+    run = shutil.copytree(next(telling.glob("runs/*/*/seed0")), tmp_path / "run")
+    if way == "unrecorded":
+        forget_rare_answers(run)
+
+    def push(name, public, **options):
+        if way == "model":
+            return load_model(run)[0].push_to_hub(name, private=not public, **options)
+        return updn.push_to_hub(telling if way == "study" else run, name, public=public, **options)
+
+    with pytest.raises(UpdnError, match=r"such as 'Ana Ruiz', that only one .*--allow-rare-answers"):
+        push("me/open", True)
+    assert not hub.files
+    push("me/closed", False)
+    push("me/open", True, allow_rare_answers=True)
+    assert hub.private == {name: "closed" in name for name in hub.commits}
+    assert len(hub.private) == (4 if way == "study" else 2) and all(name.isascii() for name in hub.private)
+
+
+def forget_rare_answers(run):
+    config = json.loads((run / "config.json").read_text())
+    (run / "config.json").write_text(json.dumps(config | {"rare_answers": None}))
+
+
+def test_answers_that_can_not_be_checked_are_not_published_unasked(run_copy, hub, cli):
+    forget_rare_answers(run_copy)
+    shutil.rmtree(run_copy / "private")
+    assert "may have answers" in cli("push", run_copy, "me/model", "--public", "--dry-run", fails=True)
+    with pytest.raises(UpdnError, match="may have answers"):
+        load_model(run_copy)[0].push_to_hub("me/model", private=False)
+    cli("push", run_copy, "me/model", "--public", "--allow-rare-answers")
+    assert hub.private == {"me/model": False}
+
+
+def test_only_the_named_data_sets_are_public(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "vqav2").mkdir()
+    assert [is_public(name) for name in ("vqa-cp-v2", "vqav2", "me/data")] == [True, False, False]
+
+
+def test_names_become_distinct_hub_names(run):
+    assert [hub_name(name) for name in ("gru + bce", "modèle")] == ["gru-bce", "modele"]
+    names = {hub_name("модель 1"), hub_name("сеть 1"), hub_name("a+b", True), hub_name("a-b", True), hub_name("?")}
+    assert len(names) == 5 and all(re.fullmatch(r"[a-z0-9][a-z0-9-]+", name) for name in names)
+    with pytest.raises(UpdnError, match="only ASCII"):
+        updn.push_to_hub(run, "me/模型", dry_run=True)
+
+
+def test_tags_join_the_card(run, hub):
+    def card(name):
+        return ModelCard(hub.files[name]["README.md"].decode())
+
+    model, _ = load_model(run)
+    model.push_to_hub("me/model", tags=["birds"])
+    model.answer_layer.bias.data += 1
+    model.push_to_hub("me/model", tags="trees")
+    model.push_to_hub("me/other", tags=["trees"])
+    assert card("me/model").data.tags == ["birds", "gat", "trees", "updn"] and card("me/model").data.eval_results
+    assert card("me/other").data.tags == ["trees"]
+
+
+def test_a_rejected_card_or_option_is_not_a_network_failure(run_copy, hub, cli):
+    card = run_copy / "README.md"
+    card.write_text(card.read_text().replace("---\n", "---\nlicense: mine\n", 1))
+    message = cli("push", run_copy, "me/model", fails=True)
+    assert 'README.md. - "license" must be one of' in message and "connection" not in message
+    with pytest.raises(UpdnError, match="colour") as refusal:
+        load_model(run_copy)[0].push_to_hub("me/model", colour="red")
+    assert "connection" not in str(refusal.value) and not hub.commits
 
 
 def test_a_models_own_push_is_whole_and_private_and_drops_an_outdated_card(run, hub):

@@ -18,4 +18,7 @@ def declare(add: Add) -> None:
     sub.add_argument("run", metavar="RUN", help="a run, or a study's folder")
     sub.add_argument("repo_id", metavar="REPO_ID", help="for a study, the start of each model's name")
     sub.add_argument("--public", action="store_true", help="repositories are private without it")
+    sub.add_argument(
+        "--allow-rare-answers", action="store_true", help="publish answers that only one training image has"
+    )
     sub.add_argument("--dry-run", action="store_true", help="list the files, and upload nothing")

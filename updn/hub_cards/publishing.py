@@ -1,18 +1,22 @@
 """Push a run, or a study's models, to the Hub."""
 
+import logging
+from collections import Counter
 from pathlib import Path
-from typing import Any
-
-from huggingface_hub.utils import HFValidationError, validate_repo_id
 
 from updn.configuration.origin import EXTRACTOR_FOLDER
-from updn.errors import UpdnError
+from updn.data.privacy import is_public, rare_answers
+from updn.errors import UpdnError, brief
+from updn.hub_cards.names import hub_name, require_repo_id
 from updn.modeling.export import with_imports
-from updn.modeling.hub import card_for, upload
+from updn.modeling.hub import card_for, refuse_rare_answers, upload
 from updn.modeling.vision.extractor import EXTRACTOR_FILES
 from updn.outputs import read_json
+from updn.robustness.finished_run import FinishedRun
+from updn.robustness.studies.results import read_summary
 from updn.runs.folder import RunFolder
-from updn.text import slug
+
+logger = logging.getLogger(__name__)
 
 _MODEL_FILES = ("config.json", "model.safetensors", "processor_config.json", "tokenizer.json", "tokenizer_config.json")
 
@@ -42,22 +46,31 @@ def model_files(run: str | Path) -> dict[str, Path]:
 
 
 def push_to_hub(
-    run: str | Path, repo_id: str, *, public: bool = False, dry_run: bool = False, token: str | None = None
+    run: str | Path,
+    repo_id: str,
+    *,
+    public: bool = False,
+    allow_rare_answers: bool = False,
+    dry_run: bool = False,
+    token: str | None = None,
 ) -> dict[str, list[str]]:
     """Upload a run in one commit, and return each repository with the files that it gets.
 
     Given a study's JSON file or folder, push each of its models to `REPO_ID-MODEL`, with the comparison in
-    its card. The first seed stands for a model, whatever its scores.
+    its card. The first seed stands for a model, whatever its scores. All are checked before any is uploaded.
+
+    Args:
+        allow_rare_answers: Publish a model even if it has answers that only one training image has.
     """
     plans = {}
-    for name, (folder, comparison) in _targets(Path(run).expanduser(), repo_id).items():
-        try:
-            validate_repo_id(name)
-        except HFValidationError as error:
-            raise UpdnError(str(error)) from None
-        files: dict[str, Any] = model_files(folder)
+    folders, comparison = _targets(Path(run).expanduser(), repo_id)
+    for name, folder in folders.items():
+        require_repo_id(name)
+        files: dict[str, Path | bytes] = dict(model_files(folder))
+        if public and not allow_rare_answers:
+            refuse_rare_answers(str(folder), _rare_answers(folder))
         if "README.md" in files:
-            files["README.md"] = card_for(files["README.md"], name) + comparison.encode()
+            files["README.md"] = card_for(folder / "README.md", name) + comparison.encode()
         plans[name] = files
     if not dry_run:
         for name, files in plans.items():
@@ -65,26 +78,40 @@ def push_to_hub(
     return {name: list(files) for name, files in plans.items()}
 
 
-def _targets(path: Path, repo_id: str) -> dict[str, tuple[Path, str]]:
-    """For each repository, the run and what to add to its card."""
+def _rare_answers(folder: Path) -> list[str] | None:
+    """Those that the model records or, for one that does not, that its run's data shows. None if neither tells."""
+    config = read_json(folder / "config.json")
+    answers = [config["id2label"][str(label)] for label in range(len(config["id2label"]))]
+    if (rare := config.get("rare_answers")) is None:
+        try:
+            run = FinishedRun(folder)
+            rare = [] if is_public(run.inputs.data) else rare_answers(run.train, answers)
+        except UpdnError as error:
+            logger.warning("The model's answers can't be checked against its training data. %s", error)
+            return None
+    return [answers[label] for label in rare]
+
+
+def _targets(path: Path, repo_id: str) -> tuple[dict[str, Path], str]:
+    """Each repository's run, and what to add to their cards."""
     if (path / "runs").is_dir() and not (path / "config.json").exists():
-        studies = [file for file in sorted(path.glob("*.json")) if file.with_suffix(".tex").exists()]
+        studies = [file for file in sorted(path.glob("*.json")) if read_summary(file)]
         if len(studies) != 1:
             raise UpdnError(f"{path} holds the results of {len(studies)} studies. Name one study's JSON file.")
         path = studies[0]
     if not path.is_file():
-        return {repo_id: (path, "")}
-    study = read_json(path, newest_version=1)
-    if "results" not in study:
+        return {repo_id: path}, ""
+    if not (study := read_summary(path)):
         raise UpdnError(f"{path} is not a study's results. To push one run, name its folder.")
-    comparison = "\n## Comparison\n\nThis model is the first seed of its row.\n\n" + path.with_suffix(".md").read_text(
-        "utf-8"
-    )
+    if not (results := [result for result in study["results"] if result.get("trained", True)]):
+        raise UpdnError(f"{path} has no model that the study trained.")
     several = len({result["data"] for result in study["results"]}) > 1
-    return {
-        "-".join([repo_id, *[slug(result["data"])] * several, slug(result["model"])]): (
-            path.parent / result["runs"][0],
-            comparison,
-        )
-        for result in study["results"]
-    }
+    labels = [f"{result['data']} {result['model']}" if several else result["model"] for result in results]
+    alike = Counter(hub_name(label).lower() for label in labels)
+    names = (f"{repo_id}-{hub_name(label, alike[hub_name(label).lower()] > 1)}" for label in labels)
+    try:
+        tables = path.with_suffix(".md").read_text("utf-8")
+    except (OSError, ValueError) as error:
+        raise UpdnError(f"The study's tables can't be read ({brief(error)}). Run the study again.") from error
+    folders = {name: path.parent / result["runs"][0] for name, result in zip(names, results, strict=True)}
+    return folders, f"\n## Comparison\n\nThis model is the first seed of its row.\n\n{tables}"

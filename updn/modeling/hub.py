@@ -30,8 +30,8 @@ def upload(files: Mapping[str, Path | bytes], repo_id: str, public: bool, token:
         if tags := commit.pop("tags", None):  # They join the card that is sent, or else the one that is there.
             text = text.decode() if isinstance(text := files.get("README.md"), bytes) else ""
             there = not text and api.file_exists(repo_id, "README.md")
-            card = ModelCard.load(repo_id, token=api.token) if there else ModelCard(text or "---\ntags: []\n---\n")
-            card.data.tags = sorted({*(card.data.tags or []), *([tags] if isinstance(tags, str) else tags)})
+            card = ModelCard.load(repo_id, token=str(api.token)) if there else ModelCard(text or "---\ntags: []\n---\n")
+            card.data["tags"] = sorted({*(card.data.get("tags") or []), *([tags] if isinstance(tags, str) else tags)})
             files = {**files, "README.md": str(card).encode()}
         commit["commit_message"] = commit.get("commit_message") or "Upload a VQA model"
         return api.create_commit(repo_id, [CommitOperationAdd(*file) for file in files.items()], **commit)

@@ -34,12 +34,12 @@ class Item:
 
     where: str
     key: str
-    content: bytes | np.ndarray
+    content: bytes
     decode: Callable[[], Regions]
 
     @property
     def stamp(self) -> str:
-        return f"{self.key}:{xxhash.xxh3_64_hexdigest(memoryview(self.content))}"
+        return f"{self.key}:{xxhash.xxh3_64_hexdigest(self.content)}"
 
 
 def feature_suffix(file: SourceFile) -> str | None:
@@ -173,7 +173,9 @@ def _hdf5_items(file: SourceFile, siblings: Sequence[SourceFile]) -> Iterator[It
             raise UpdnError(f"{file.label}: its index does not name each of its {len(places)} rows.")
         for row, key in index:
             values = features[places[row]]
-            yield Item(f"{file.label}, row {row + 1}", key, values, partial(Regions, values, boxes[places[row]]))
+            yield Item(
+                f"{file.label}, row {row + 1}", key, values.tobytes(), partial(Regions, values, boxes[places[row]])
+            )
 
 
 def _spans(bounds: np.ndarray, regions: int, file: SourceFile) -> Sequence[slice | int]:

@@ -93,7 +93,7 @@ class FeatureStore:
         return Regions(self.features[span].copy(), self.boxes[span].copy())
 
     def _same(self, row: int, other: int) -> bool:
-        return max(row, other) < len(self) and all(map(np.array_equal, self.at(row), self.at(other)))
+        return max(row, other) < len(self) and np.array_equal(self.at(row).features, self.at(other).features)
 
     def rows(self, keys: Iterable[str | int]) -> np.ndarray:
         """Each image's position in the store, or -1. A name that fits two images is refused, as are two for one."""

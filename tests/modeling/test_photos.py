@@ -11,8 +11,9 @@ from helpers import photo, python
 from PIL import Image, ImageDraw
 
 from updn import FeatureStore, UpdnError, load_model
+from updn.checkpoints.extractors import extractor_origin
 from updn.modeling.vision import photos
-from updn.modeling.vision.extractor import RegionExtractor, extractor_origin
+from updn.modeling.vision.extractor import RegionExtractor
 from updn.modeling.vision.photos import open_photo
 
 
@@ -123,22 +124,27 @@ def test_features_do_not_depend_on_the_batch(kind, fields, tmp_path):
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
     extractor = RegionExtractor(extractor_origin(str(tmp_path)), tmp_path)
     pixels = [extractor.pixels(photo(n, size)) for n, size in enumerate([(64, 48), (20, 300), (500, 500)])]
-    features, boxes = extractor(pixels)[1]
-    assert features.shape == (36, 16 if kind == "resnet" else 32) and torch.equal(
-        features, extractor(pixels[1:2])[0][0]
-    )
+    alone, batches = [extractor([one])[0][0] for one in pixels], []
+    extractor.batch_size = 3  # As on a GPU. A CPU takes photos one by one.
+    extractor.model.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
+    together = extractor(pixels)
+    assert batches == [3] and not torch.allclose(alone[0], alone[1], atol=0.05)
+    torch.testing.assert_close([features for features, _ in together], alone, atol=0.02, rtol=0.02)
+    features, boxes = (part[-36:] for part in together[1])
+    assert features.shape == (36, 16 if kind == "resnet" else 32)
     assert boxes[0, :2].tolist() == [0, 0] and boxes[-1, 2:].tolist() == [1, 1] and boxes[1, 0] > boxes[1, 1]
     if kind != "resnet":  # Its 6×6 patches are the regions themselves.
         expected = getattr(stock, "vision_model", stock)(pixels[1][None]).last_hidden_state[0, -36:]
         torch.testing.assert_close(features[:, 16:].float(), expected, atol=0.1, rtol=0.05)
 
 
+@pytest.mark.network
 def test_detr_finds_a_real_object(real_data):
     extractor = RegionExtractor(extractor_origin("facebook/detr-resnet-50"))
     pixels = extractor.pixels(real_data / "coco-images" / "COCO_train2014_000000000025.jpg")
     ((features, boxes),) = extractor([pixels])
     assert features.shape == (36, 256)
-    with torch.autocast("cpu", enabled=extractor.bf16):
+    with torch.autocast("cpu", enabled=extractor.dtype == torch.bfloat16):
         scores = extractor.model(pixels[None]).logits[0].softmax(-1)[:, :-1]
     assert extractor.model.config.id2label[int(scores.amax(0).argmax())] == "giraffe"
     assert boxes[0].tolist() == pytest.approx([0.6, 0.14, 0.94, 0.84], abs=0.05)

@@ -4,6 +4,8 @@ import logging
 from collections import Counter
 from pathlib import Path
 
+from huggingface_hub.errors import HTTPError
+
 from updn.configuration.origin import EXTRACTOR_FOLDER
 from updn.data.privacy import is_public, rare_answers
 from updn.errors import UpdnError, brief
@@ -13,11 +15,15 @@ from updn.modeling.hub import card_for, refuse_rare_answers, upload
 from updn.modeling.vision.extractor import EXTRACTOR_FILES
 from updn.outputs import read_json
 from updn.robustness.finished_run import FinishedRun
-from updn.robustness.studies.results import read_summary
 from updn.runs.folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
+_CAUSES = {
+    401: "The Hub rejected the token (401). Log in again with `hf auth login`, or set HF_TOKEN.",
+    403: "The token may not write to this repository (403). Use a write token and a name under your account.",
+    429: "The Hub is limiting your requests (429). Wait a few minutes.",
+} | {status: f"The Hub had a server error ({status})." for status in range(500, 600)}
 _MODEL_FILES = ("config.json", "model.safetensors", "processor_config.json", "tokenizer.json", "tokenizer_config.json")
 
 
@@ -74,8 +80,23 @@ def push_to_hub(
         plans[name] = files
     if not dry_run:
         for name, files in plans.items():
-            upload(files, name, public, token)
+            _upload(files, name, public, token)
     return {name: list(files) for name, files in plans.items()}
+
+
+def _upload(files: dict[str, Path | bytes], repo_id: str, public: bool, token: str | None) -> None:
+    """`upload`, with advice where the Hub or the connection failed."""
+    try:
+        upload(files, repo_id, public, token)
+    except UpdnError as refusal:
+        error = refusal.__cause__
+        response = getattr(error, "response", None) or getattr(error and error.__cause__, "response", None)
+        cause = _CAUSES.get(getattr(response, "status_code", 0))
+        if not response and isinstance(error, HTTPError | ConnectionError | TimeoutError):
+            cause = f"The connection to the Hub failed ({brief(error)})."
+        if not cause:
+            raise
+        raise UpdnError(f"Could not push {repo_id}. {cause} Your files are unchanged; push again.") from error
 
 
 def _rare_answers(folder: Path) -> list[str] | None:
@@ -94,13 +115,15 @@ def _rare_answers(folder: Path) -> list[str] | None:
 
 def _targets(path: Path, repo_id: str) -> tuple[dict[str, Path], str]:
     """Each repository's run, and what to add to their cards."""
-    if (path / "runs").is_dir() and not (path / "config.json").exists():
+    if not path.is_file() and ((path / "config.json").exists() or not (path / "runs").is_dir()):
+        return {repo_id: path}, ""
+    from updn.robustness.studies.results import read_summary
+
+    if path.is_dir():
         studies = [file for file in sorted(path.glob("*.json")) if read_summary(file)]
         if len(studies) != 1:
             raise UpdnError(f"{path} holds the results of {len(studies)} studies. Name one study's JSON file.")
         path = studies[0]
-    if not path.is_file():
-        return {repo_id: path}, ""
     if not (study := read_summary(path)):
         raise UpdnError(f"{path} is not a study's results. To push one run, name its folder.")
     if not (results := [result for result in study["results"] if result.get("trained", True)]):

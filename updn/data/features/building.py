@@ -87,9 +87,9 @@ def _photos_and_features(
 
 
 def _extract(photos: Photos, output: Path, source: str, device: str, skip_bad: bool) -> None:
+    from updn.checkpoints.extractors import extractor_origin
     from updn.data.features.from_photos import Extractor, extract_store, wanted_images
     from updn.devices import resolve_device
-    from updn.modeling.vision.extractor import extractor_origin
 
     extractor = Extractor(device=resolve_device(device), origin=extractor_origin(source), folder=source)
     images = wanted_images(photos, {photo.key: photo for photo in photos.files})

@@ -52,7 +52,7 @@ def stream_regions(
         yield from extract(list(map(decode, first)))
         return
     photos = itertools.chain(first, photos)
-    threads, size = torch.get_num_threads(), getattr(extractor, "batch_size", 1)
+    threads, size = torch.get_num_threads(), extractor.batch_size
     # A photo for each core is faster than all cores on each photo. A GPU gets one batch while the last is copied back.
     runners = {"cpu": threads, "cuda": 2}.get(extractor.device.type, 1)
     decoders = threads if extractor.device.type == "cpu" else min(os.cpu_count() or 1, 16)

@@ -60,8 +60,8 @@ def open_features(
     if origin and not is_extracted(origin):
         raise UpdnError(f"The model was trained on {describe_origin(origin)}. Pass such a store as --features.")
 
+    from updn.checkpoints.extractors import extractor_origin
     from updn.data.features.from_photos import Extractor
-    from updn.modeling.vision.extractor import extractor_origin
 
     photos = Photos(photo_sources(images, data), columns)
     found = dict(zip(names, photos.find(names), strict=True)) if names else {one.key: one for one in photos.files}

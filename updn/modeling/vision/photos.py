@@ -1,7 +1,6 @@
 """Open a photo as its owner sees it: upright, 8-bit RGB, transparency on white."""
 
-import contextlib
-import importlib
+import importlib.util
 import io
 import os
 import threading
@@ -11,11 +10,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from updn.errors import UpdnError, brief
 
-with contextlib.suppress(ImportError):  # Imported by name, or Transformers would demand it of every saved model.
+if importlib.util.find_spec("pillow_heif"):  # Imported by name, or Transformers would demand it of every saved model.
     importlib.import_module("pillow_heif").register_heif_opener()
 
 MAX_PIXELS = 500_000_000
 Photo = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+_CAUSES: dict = {FileNotFoundError: "no such file", UnidentifiedImageError: "not a photo that Pillow can read"}
 _pillow_limit = threading.Lock()
 
 
@@ -30,11 +30,8 @@ def open_photo(photo: Photo, label: str | None = None) -> Image.Image:
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image if image.mode == "RGB" else image.convert("RGB")
-    except (FileNotFoundError, UnidentifiedImageError) as error:
-        cause = "no such file" if error.errno else "not a photo that Pillow can read. Save it as JPEG or PNG"
-        raise UpdnError(f"{label}: {cause}.") from None
     except Exception as error:  # Each decoder raises its own kinds.
-        raise UpdnError(f"{label}: unreadable photo ({brief(error)}).") from error
+        raise UpdnError(f"{label}: {_CAUSES.get(type(error), f'unreadable photo ({brief(error)})')}.") from error
 
 
 def _open(photo: Photo) -> Image.Image:

@@ -279,6 +279,32 @@ def test_parquet_shards_here_and_on_the_hub(tmp_path, hub):
     assert json.loads(python("-c", code, env=hub.env).stdout) == EXPECTED
 
 
+def test_hub_splits_and_configs_load_or_are_listed_and_files_come_once(hub):
+    rows = [row | {"image": {"bytes": b"x", "path": None}} for row in ROWS]
+    configs = [
+        {"config_name": name, "data_files": [{"split": split, "path": f"{split}.parquet"} for split in splits]}
+        for name, splits in {"coco": ["train2014", "val2014"], "odd": ["testA", "testB"]}.items()
+    ]
+    hub.files["lab/two"] = {f"{split}.parquet": parquet(rows) for split in ("train2014", "val2014", "testA", "testB")}
+    hub.files["lab/two"]["README.md"] = f"---\nconfigs: {json.dumps(configs)}\n---\n".encode()
+    code = """
+import fsspec, pytest, updn
+from huggingface_hub import constants
+from updn.data.questions.remote import hub_files
+
+with pytest.raises(updn.UpdnError, match="as in lab/two:coco: coco, odd"):
+    updn.load_questions("lab/two")
+with pytest.raises(updn.UpdnError, match="--split: testA, testB"):
+    updn.score([], "lab/two:odd")
+assert list(updn.load_questions("lab/two:coco")) == ["train", "validation"]
+file = hub_files("lab/two:coco")[0][0]
+content = file.read()
+constants.HF_HUB_OFFLINE, fsspec.open = True, None
+assert file.read() == file.seeker().read() == content
+"""
+    python("-c", code, env=hub.env)
+
+
 @pytest.mark.parametrize("name", ["vqav2", "vqa-cp-v2"])
 def test_official_downloads(name, hub, tmp_path, monkeypatch):
     monkeypatch.setenv("UPDN_MIRROR", hub.url)
@@ -291,7 +317,10 @@ def test_official_downloads(name, hub, tmp_path, monkeypatch):
             else:
                 hub.plain[f"/vqacp_v2_{split}_{kind}.json"] = json.dumps(content).encode()
     last, content = hub.plain.popitem()
-    with pytest.raises(UpdnError, match=f"put them in {tmp_path}/cache/data/{name}.*: {last[1:]}"):
+    with pytest.raises(
+        UpdnError,
+        match=f"from https://(visualqa.org|www.iro.umontreal.ca).* put them in {tmp_path}/cache/data/{name}.*: {last[1:]}",
+    ):
         load_questions(name)
     hub.plain[last] = b"<html>Sign in</html>"
     with pytest.raises(UpdnError, match="error page"):
@@ -303,7 +332,11 @@ def test_official_downloads(name, hub, tmp_path, monkeypatch):
 
 
 def test_real_files(real_data):
-    sizes = {name: load_questions(real_data / name).num_rows for name in ("vqa-rad", "vqav2-mini", "vqa-cp-mini")}
+    data = {name: load_tables(real_data / name) for name in ("vqa-rad", "vqav2-mini", "vqa-cp-mini")}
+    # Runs of 0.1.0 recorded these.
+    recorded = ["cf3a5ee1b9ae299f", "20781bd39c8bd0e9", "a441c8b8c54d0181"]
+    assert [questions.fingerprint(tables["train"]) for tables in data.values()] == recorded
+    sizes = {name: {split: len(table) for split, table in tables.items()} for name, tables in data.items()}
     assert sizes == {
         "vqa-rad": {"train": 1797, "test": 451, "ori": 108, "rep": 110},
         "vqav2-mini": {"train": 693, "validation": 3454, "test": 262},

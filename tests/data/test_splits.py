@@ -2,13 +2,16 @@
 
 import json
 import random
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from helpers import write_jsonl
 
-from updn import load_questions, split_changing_priors
+from updn import UpdnError, load_questions, split_changing_priors
+from updn.data.questions import changing_priors
 from updn.data.questions.holdout import holdout_images
+from updn.data.questions.loading import load_tables
 
 
 @pytest.fixture
@@ -40,6 +43,32 @@ def test_the_seed_decides_the_split(source, tmp_path):
         split_changing_priors(source, tmp_path / name, seed=seed)
     a, b, c = ((tmp_path / name / "test.jsonl").read_text() for name in "abc")
     assert a == b != c
+
+
+def test_an_interrupted_split_is_never_a_mix_of_two(source, tmp_path, monkeypatch):
+    folder = tmp_path / "cp"
+    split_changing_priors(source, folder)
+    before = load_tables(folder)
+
+    def interrupt_at_the_test(function):
+        def interrupted(*arguments):
+            if any(Path(one).name == "test.jsonl" for one in arguments if isinstance(one, Path)):
+                raise KeyboardInterrupt
+            return function(*arguments)
+
+        return interrupted
+
+    for owner, name in (changing_priors, "_write"), (Path, "replace"):
+        assert load_tables(folder) == before
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(owner, name, interrupt_at_the_test(getattr(owner, name)))
+            split_changing_priors(source, folder, seed=1, overwrite=True)
+    with pytest.raises(UpdnError, match="was interrupted"):
+        load_tables(folder)
+    split_changing_priors(source, folder, overwrite=True)
+    assert load_tables(folder) == before
+    with pytest.raises(UpdnError, match="which is an input"):
+        split_changing_priors(folder, folder, overwrite=True)
 
 
 def test_the_holdout_is_a_tenth_up_to_its_limit_whatever_the_order():

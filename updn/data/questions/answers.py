@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from updn.data.questions.columns import Fields
-from updn.data.questions.readers.sheet import Sheet, text_of
+from updn.data.questions.readers.sheet import Sheet, stripped, text_of
 from updn.errors import UpdnError
 from updn.metrics.rules import plain_name
 
@@ -87,7 +87,7 @@ def _one_column(sheet: Sheet, name: str) -> tuple[pa.Array, pa.Array]:
             return cells.combine_chunks(), no_scores
         if pa.types.is_string(texts.type):
             offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(cells).fill_null(0).to_numpy())])
-            return _lists(pc.utf8_trim_whitespace(texts), offsets), no_scores
+            return _lists(stripped(texts), offsets), no_scores
     return _parsed(sheet, sheet.values(name), np.arange(len(sheet)), plural)
 
 

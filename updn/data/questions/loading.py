@@ -67,16 +67,13 @@ def load_tables(
     columns = check_columns(columns or {})
     found = find_parts(data, Fields(columns))
     cache = cache_folder() / "questions" / _cache_key(found, [columns, sorted(openings or ()), skip_bad])
-    try:
-        tables = {path.stem: pa.ipc.open_file(pa.memory_map(str(path))).read_all() for path in cache.glob("*.arrow")}
-    except (OSError, pa.ArrowException):
-        shutil.rmtree(cache, ignore_errors=True)
-        tables = {}
-    if not tables:
+    if not (tables := _cached(cache)):
         with no_collection():
             tables = read_tables(found, columns, openings, skip_bad)
         if found.remote or sum(map(len, tables.values())) >= _CACHE_FROM:
             _save(tables, cache)
+            tables = _cached(cache) or tables  # Mapped, so that a column takes no memory until it is used.
+            pa.default_memory_pool().release_unused()
     for table in tables.values():
         for note in json.loads(fact(table, "notes") or "[]"):
             logger.warning("%s", note)
@@ -136,6 +133,14 @@ def _cache_key(found: Found, options: list[object]) -> str:
         for file in part.files:
             digest.update(f"{file.label}:{file.full_path}:{part.split}:{file.version()}".encode(errors="replace"))
     return digest.hexdigest()
+
+
+def _cached(cache: Path) -> Tables:
+    try:
+        return {path.stem: pa.ipc.open_file(pa.memory_map(str(path))).read_all() for path in cache.glob("*.arrow")}
+    except (OSError, pa.ArrowException):
+        shutil.rmtree(cache, ignore_errors=True)
+        return {}
 
 
 def _save(tables: Tables, cache: Path) -> None:

@@ -14,7 +14,7 @@ from updn.data.questions.finding import Part
 from updn.data.questions.layouts import Layout, layout_of
 from updn.data.questions.readers import read_sheet
 from updn.data.questions.readers.official import official_sheet
-from updn.data.questions.readers.sheet import Sheet, id_text, or_null
+from updn.data.questions.readers.sheet import Sheet, id_text, or_null, stripped
 from updn.data.questions.split_names import SPLIT_NAMES, TRAINVAL, split_in
 from updn.errors import UpdnError
 from updn.metrics.references import categories
@@ -63,16 +63,15 @@ def question_rows(sheet: Sheet, layout: Layout, fields: Fields, split: str | Non
 
     rows = {"where": sheet.wheres(), "question": text("question").fill_null("")}
     rows |= {key: id_text(text(key)) for key in ("question_id", "image_id", "group")}
-    rows |= {key: or_null(pc.utf8_lower(text(key))) for key in ("question_type", "answer_type")}
-    flags = or_null(text("is_rephrasing"))
-    rows["is_rephrasing"] = pc.if_else(flags.is_valid(), pc.is_in(pc.utf8_lower(flags), _TRUE), None)
+    rows |= {key: or_null(pc.utf8_lower(text(key))) if key in names else nothing for key in ("question_type", "answer_type", "is_rephrasing")}
+    rows["is_rephrasing"] = pc.if_else(rows["is_rephrasing"].is_valid(), pc.is_in(rows["is_rephrasing"], _TRUE), None)
     if "rephrasing_of" in names:
         original = id_text(text("rephrasing_of"))
         rows["group"] = pc.coalesce(original, rows["group"])
         rows["is_rephrasing"] = pc.coalesce(rows["is_rephrasing"], original.is_valid())
     sheet.flag(rows["image_id"].is_null(), "no image id")
     if layout.has_questions:  # VQA-Rephrasings has a few empty rephrasings.
-        blank = pc.equal(pc.utf8_trim_whitespace(rows["question"]), "")
+        blank = pc.equal(stripped(rows["question"]), "")
         sheet.flag(pc.and_not(blank, rows["is_rephrasing"].fill_null(False)), "the question is empty")
     if rows["group"].null_count < len(sheet):
         rows["group"], rows["is_rephrasing"] = _with_originals(rows)
@@ -125,7 +124,7 @@ def _flag_limits(sheet: Sheet, rows: Mapping[str, Any]) -> None:
 def _splits(sheet: Sheet, column: str | None, of_file: str | None) -> pa.Array:
     """Each row's split, or none for a bad row that doesn't say."""
     if column is None:
-        return pa.repeat(of_file or "train", len(sheet))
+        return pa.DictionaryArray.from_arrays(np.zeros(len(sheet), np.int8), [of_file or "train"])
     values, codes = categories(sheet.text(column))
     splits = ["train" if split == TRAINVAL else split for split in map(split_in, values)]
     whole = np.ones(len(sheet), bool)

@@ -75,7 +75,7 @@ class Sheet:
             cells = pa.chunked_array([[None if isinstance(one, dict | list) else text_of(one) for one in values]])
         elif pa.types.is_floating(cells.type):
             cells = pc.if_else(pc.is_nan(cells), None, cells)
-        return pc.utf8_trim_whitespace(cells.cast(pa.string())) if strip else cells.cast(pa.string())
+        return stripped(cells.cast(pa.string())) if strip else cells.cast(pa.string())
 
     def choose(self, names: Sequence[str], key: str) -> str:
         """The first of the columns that could hold a field. Others that only JSON's other records have fill it in."""
@@ -103,6 +103,12 @@ def text_of(value: object) -> str | None:
     if value is None or value != value:  # pandas writes NaN for a missing value.
         return None
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def stripped(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without space at the ends. A chunk that has none is not copied."""
+    pairs = ((chunk, pc.utf8_trim_whitespace(chunk)) for chunk in texts.chunks)
+    return pa.chunked_array([chunk if chunk.equals(bare) else bare for chunk, bare in pairs], pa.string())
 
 
 def id_text(texts: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -319,7 +319,7 @@ def test_official_downloads(name, hub, tmp_path, monkeypatch):
     last, content = hub.plain.popitem()
     with pytest.raises(
         UpdnError,
-        match=f"from https://(visualqa.org|www.iro.umontreal.ca).* put them in {tmp_path}/cache/data/{name}.*: {last[1:]}",
+        match=f"(visualqa|umontreal).* put them in {tmp_path}/cache/data/{name}.*: {last[1:]}",
     ):
         load_questions(name)
     hub.plain[last] = b"<html>Sign in</html>"

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -58,7 +59,7 @@ def test_an_interrupted_split_is_never_a_mix_of_two(source, tmp_path, monkeypatc
 
         return interrupted
 
-    for owner, name in (changing_priors, "_write"), (Path, "replace"):
+    for owner, name in (changing_priors, "_write"), (shutil, "move"):
         assert load_tables(folder) == before
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(owner, name, interrupt_at_the_test(getattr(owner, name)))

@@ -41,7 +41,8 @@ def row(answer):
 
 def answers_by_split(data, columns=None):
     splits = read_splits(str(data), columns=columns)
-    return {name: sum(t["answers"].to_pylist(), []) for name, t in ({"train": splits.train} | splits.scored).items()}
+    tables = {"train": splits.train} | splits.scored
+    return {name: [answers[0] for answers in table["answers"].to_pylist()] for name, table in tables.items()}
 
 
 @pytest.mark.parametrize(
@@ -172,6 +173,10 @@ def test_a_quote_in_a_tsv_is_only_a_quote(questions, tmp_path):
 def test_a_stray_quote_never_merges_rows(tmp_path):
     with pytest.raises(UpdnError, match="line 2: broken quoting"):
         one(tmp_path, 'image\tquestion\tanswer\n1\t"Open\tyes\n2\tIs it 5"\tno\n3\tshort\n', name="a.tsv")
+    with pytest.raises(UpdnError, match="line 2: broken quoting"):
+        one(tmp_path, HEADER + 'a.jpg,"Open,yes\nb.jpg,Is it 5",no\n')
+    assert one(tmp_path, HEADER + 'a.jpg,"Look, here\nand, now?",no\n') == [["no"]]
+    assert one(tmp_path, '"image"\t"question"\t"answer"\n1\t"Why?"\t"5"" wide"\n', name="a.tsv") == [['5" wide']]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

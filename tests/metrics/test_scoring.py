@@ -22,6 +22,7 @@ ROWS = [
     {"image": "b.jpg", "question": "What is it?", "answer": "rug", "site": "north"},
     {"image": "c.jpg", "question": "Who is it?", "answer": "=me", "site": "south"},
 ]
+KEYED = {"10": "-5", "11": "x", "12": "=me"}
 WITH_IDS = [row | {"id": 10 + n} for n, row in enumerate(ROWS)]
 
 
@@ -63,15 +64,19 @@ def test_spellings_of_one_answer_are_one(pair):
     ("name", "content"),
     [
         ("p.csv", "question_id;answer\n12;=me\n10.0;-5\n11;x\n99;extra\n"),
-        ("p.json", [{"questionId": "10", "prediction": "-5"}, {"questionId": 11, "prediction": None}, {"questionId": 12, "prediction": "=me"}]),
-        ("p.json", {"10": {"direct_answer": "-5"}, "11": {"direct_answer": "x"}, "12": {"direct_answer": "=me"}}),
-        ("p.json", {"10": -5, "11": "x", "12": "=me"}),
+        ("p.json", [{"questionId": key, "prediction": answer} for key, answer in (KEYED | {"11": None}).items()]),
+        ("p.json", {key: {"direct_answer": answer} for key, answer in KEYED.items()}),
+        ("p.out", KEYED | {"10": -5}),
         ("p.json", [{"image": f"val/{n}.jpg", "answer": a} for n, a in zip("cab", ["=me", "-5", "x"], strict=True)]),
-        ("p.jsonl", "".join(json.dumps({"question_id": 10 + n, "prompt": "Say", "text": a}) + "\n" for n, a in enumerate(["-5", "x", "=me"]))),
-        ("p.csv", "image,question,answer,prediction\nc.jpg,who is it,=me,'=me\na.jpg,What is it?,-5,'-5\nb.jpg,What is it?,rug,\n"),
+        ("p.txt", "\n".join(json.dumps({"question_id": key, "prompt": "Say", "text": a}) for key, a in KEYED.items())),
+        (
+            "p.csv",
+            "image,question,answer,prediction\n"
+            "c.jpg,who is it,=me,'=me\na.jpg,What is it?,-5,'-5\nb.jpg,What is it?,rug,\n",
+        ),
     ],
     ids=range(7),
-)  # fmt: skip
+)
 def test_predictions_in_any_shape(name, content, tmp_path):
     entry = updn.score(write(tmp_path / name, content), write(tmp_path / "test.json", WITH_IDS))
     assert entry["accuracy"] == pytest.approx(200 / 3) and entry.get("extra_predictions", 0) == ("99" in content)

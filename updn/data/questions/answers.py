@@ -97,10 +97,11 @@ def _parsed(sheet: Sheet, values: list[Any], codes: np.ndarray, plural: bool) ->
     faults = {}
     for place, value in enumerate(values):
         try:
-            cells.append(_answers(_listed(value.strip(), plural) if isinstance(value, str) else value))
-        except ValueError as error:
-            cells.append(([], None))
-            faults[place] = str(error)
+            cell = _answers(_listed(value.strip(), plural) if isinstance(value, str) else value)
+            "".join(cell[0]).encode()  # An escape in a list's text may be half of a surrogate pair.
+        except (ValueError, TypeError) as error:
+            cell, faults[place] = ([], None), str(error)
+        cells.append(cell)
     for row in np.flatnonzero(np.isin(codes, list(faults))).tolist():
         sheet.faults.setdefault(row, faults[codes[row]])
     answers, scores = zip(*cells, strict=True)
@@ -147,9 +148,7 @@ def _listed(cell: str, plural: bool) -> Any:
 def parse_list(cell: str) -> Any:
     """A list as JSON, Python or NumPy prints it. NumPy leaves out the commas, and Python would then join the items."""
     with suppress(ValueError):
-        value = json.loads(cell, parse_float=str, parse_int=str)
-        json.dumps(value, ensure_ascii=False).encode()  # It must hold no half of a surrogate pair.
-        return value
+        return json.loads(cell, parse_float=str, parse_int=str)
     source = [""]
     for token in _TOKEN.finditer(cell):
         kind, text = token.lastgroup, token[0]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from updn.data.files import SourceFile
+from updn.data.questions.columns import Fields
 from updn.data.questions.readers.sheet import Sheet, cells_of, columns_of
 from updn.metrics.rules import VQA_VS_SETS, plain_name
 from updn.metrics.slices import SLICE
@@ -17,6 +18,7 @@ from updn.metrics.slices import SLICE
 class Layout:
     name: str
     marks: str = ""  # The columns that tell it,
+    lacks: str = ""  # a field that has no column of a usual name,
     file: str = ""  # a pattern that its file's name has,
     delimiter: str | None = None  # and its delimiter.
     columns: Mapping[str, str] = field(default_factory=dict)  # As --column would give them.
@@ -100,20 +102,21 @@ def _conversations(sheet: Sheet) -> Sheet:
 
 LAYOUTS = [
     Layout("VQA-RAD", "phrase_type qid_linked_id question_relation", prepare=_vqa_rad),
-    Layout("GQA-OOD", "imageId isBalanced", r"^ood_|_bal_tail_", prepare=_gqa, rule="gqa-ood"),
+    Layout("GQA-OOD", "imageId isBalanced", file=r"^ood_|_bal_tail_", prepare=_gqa, rule="gqa-ood"),
     Layout("GQA", "imageId isBalanced", prepare=_gqa, rule="gqa"),
     Layout("A-OKVQA", "difficult_direct_answer", rule="a-okvqa"),
     Layout("VQA-VS", file=r"^(Training|Val|IID-Test|OOD-Test-.*)-Ques\.json", rule="vqa-vs"),
     Layout("VQA-VS", "answer_count answers_word", prepare=_vqa_vs_annotations, rule="vqa-vs", has_questions=False),
     Layout("VQA-Med", "image category question answer", delimiter="|", prepare=_vqa_med, rule="any-match"),
-    Layout("LLaVA conversations", "conversations", prepare=_conversations),
-    Layout("LLaVA questions", "question_id image text", columns={"question": "text"}),
+    Layout("LLaVA conversations", "conversations", "question", prepare=_conversations),
+    Layout("LLaVA questions", "question_id image text", "question", columns={"question": "text"}),
 ]
 
 
 def layout_of(sheet: Sheet, file: SourceFile) -> Layout:
+    usual = Fields().match(sheet.columns)
     for layout in LAYOUTS:
         marked = all(map(sheet.named, layout.marks.split())) and layout.delimiter in (None, sheet.delimiter)
-        if marked and re.search(layout.file, file.path.name):
+        if marked and layout.lacks not in usual and re.search(layout.file, file.path.name):
             return layout
     return Layout("table")

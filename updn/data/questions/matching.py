@@ -1,5 +1,6 @@
 """Find which question each row of another file is about: by its id, or else by its image and its words."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,7 +10,6 @@ import pyarrow.compute as pc
 
 from updn.data.images import ImageIndex, image_keys
 from updn.data.questions.columns import COLUMN_NAMES, Fields, check_columns
-from updn.data.questions.question_types import words_of
 from updn.data.questions.readers.sheet import Sheet, id_text
 from updn.metrics.references import categories
 
@@ -26,7 +26,7 @@ def naming_fields(
 
 @dataclass(frozen=True)
 class Mentions:
-    """What the rows of a file say about their questions. Each is None if it has no such column."""
+    """What the rows of a file say about their questions. Each is None if they leave it out."""
 
     ids: pa.ChunkedArray | None
     images: pa.ChunkedArray | None
@@ -35,11 +35,12 @@ class Mentions:
     @classmethod
     def of(cls, sheet: Sheet, fields: Fields) -> "Mentions":
         found = fields.match(sheet.columns)
-        ids, images, questions = (
-            sheet.text(sheet.choose(found[key], key)) if key in found else None
-            for key in ("question_id", "image_id", "question")
-        )
-        return cls(None if ids is None else id_text(ids), None if images is None else id_text(images), questions)
+
+        def column(key: str) -> pa.ChunkedArray | None:
+            texts = id_text(sheet.text(sheet.choose(found[key], key))) if key in found else None
+            return None if texts is None or texts.null_count == len(texts) > 0 else texts
+
+        return cls(column("question_id"), column("image_id"), column("question"))
 
 
 def rows_by_id(table: pa.Table, ids: pa.ChunkedArray) -> np.ndarray:
@@ -64,13 +65,17 @@ def image_codes(table: pa.Table, names: pa.ChunkedArray) -> tuple[np.ndarray, np
 
 
 def question_codes(table: pa.Table, questions: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    """The same for questions, by their words."""
+    """The same for questions, whatever their case, spacing and final mark."""
     if table["question"].equals(questions):
         return (categories(questions)[1],) * 2
     (own, mine), (other, theirs) = categories(table["question"]), categories(questions)
     numbers: dict[str, int] = {}
-    known = np.array([numbers.setdefault(" ".join(words_of(text)), len(numbers)) for text in own])
-    return known[mine], np.array([numbers.get(" ".join(words_of(text)), -1) for text in other])[theirs]
+    known = np.array([numbers.setdefault(_plain(text), len(numbers)) for text in own])
+    return known[mine], np.array([numbers.get(_plain(text), -1) for text in other])[theirs]
+
+
+def _plain(question: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", question.casefold()).split()).rstrip("?？. ")
 
 
 def content_codes(table: pa.Table, mentions: Mentions) -> tuple[np.ndarray, np.ndarray]:

@@ -192,7 +192,8 @@ def _mismatch(sheet: Sheet, chosen: np.ndarray, table: pa.Table, wrong: Sequence
     row = table.slice(wrong[0], 1).to_pylist()[0]
     return UpdnError(
         f"{sheet.where(chosen[wrong[0]])} has the id of {row['where']} ({row['question']!r}, image {row['image_id']}), "
-        f"but another image or question. {len(wrong):,} of the predictions differ so: they are for other data."
+        f"but another image or question. {len(wrong):,} of the predictions differ so. "
+        "They are for other data or, if that column only names things another way, it should be removed."
     )
 
 
@@ -215,7 +216,7 @@ def _with_scores(best: np.ndarray, sheet: Sheet, found: Mapping[str, str], chose
             scores = or_null(sheet.text(found["confidence"])).cast(pa.float64()).fill_null(0).to_numpy()[chosen, None]
         if "top_answers" in found and np.array_equal((top := matrix("top_answers", object))[:, :1], best):
             ranked, scores = top, matrix("top_scores", float).reshape(top.shape) if "top_scores" in found else None
-    except (ValueError, TypeError, SyntaxError) as error:  # Another program's columns of these names.
+    except (ValueError, TypeError, SyntaxError, RecursionError) as error:  # Another program's columns of these names.
         logger.info("Passing over the scores in %s (%s).", sheet.label, brief(error))
     calibrated = "calibrated" in found and sheet.text(found["calibrated"])[0].as_py() in ("true", "True", "TRUE")
     return Predictions(ranked, scores, calibrated and scores is not None)

@@ -1,6 +1,5 @@
 """The one form that every question file is read into."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,9 +14,8 @@ from updn.data.questions.layouts import Layout, layout_of
 from updn.data.questions.readers import read_sheet
 from updn.data.questions.readers.official import official_sheet
 from updn.data.questions.readers.sheet import Sheet, id_text, or_null, stripped
-from updn.data.questions.split_names import SPLIT_NAMES, TRAINVAL, split_in
+from updn.data.questions.split_columns import refuse_hidden_split, row_splits
 from updn.errors import UpdnError
-from updn.metrics.references import categories
 from updn.metrics.rules import OWN, plain_name
 from updn.metrics.slices import SLICE
 
@@ -41,8 +39,6 @@ def open_part(part: Part, columns: Mapping[str, str]) -> tuple[Sheet, Layout, Fi
         sheet.require_whole()
         raise UpdnError(f"{sheet.label}: no questions in this file.")
     layout = layout_of(sheet, part.file)
-    if "question" in layout.columns and "question" in Fields().match(sheet.columns):
-        layout = Layout("table")
     return sheet, layout, Fields({**layout.columns, **columns})
 
 
@@ -63,7 +59,10 @@ def question_rows(sheet: Sheet, layout: Layout, fields: Fields, split: str | Non
 
     rows = {"where": sheet.wheres(), "question": text("question").fill_null("")}
     rows |= {key: id_text(text(key)) for key in ("question_id", "image_id", "group")}
-    rows |= {key: or_null(pc.utf8_lower(text(key))) if key in names else nothing for key in ("question_type", "answer_type", "is_rephrasing")}
+    rows |= {
+        key: or_null(pc.utf8_lower(text(key))) if key in names else nothing
+        for key in ("question_type", "answer_type", "is_rephrasing")
+    }
     rows["is_rephrasing"] = pc.if_else(rows["is_rephrasing"].is_valid(), pc.is_in(rows["is_rephrasing"], _TRUE), None)
     if "rephrasing_of" in names:
         original = id_text(text("rephrasing_of"))
@@ -80,9 +79,9 @@ def question_rows(sheet: Sheet, layout: Layout, fields: Fields, split: str | Non
     _flag_limits(sheet, rows)
 
     others = [name for name in sheet.columns if name not in (*names.values(), *answers) and not sheet.is_nested(name)]
-    rows["split"] = _splits(sheet, names.get("split"), split)
-    if "split" not in {*names, *fields.named}:
-        _refuse_hidden_split(sheet, others)
+    rows["split"] = row_splits(sheet, names.get("split"), split)
+    if "split" not in {*names, *fields.named} and split in (None, "train"):
+        refuse_hidden_split(sheet, others)
     rows["fault"] = pa.array(map(sheet.faults.get, range(len(sheet))), pa.string()) if sheet.faults else nothing
     own = {}
     for name in others:
@@ -119,53 +118,6 @@ def _flag_limits(sheet: Sheet, rows: Mapping[str, Any]) -> None:
     sheet.flag(np.bincount(long.to_numpy(), minlength=len(sheet)) > 0, f"an answer {over}")
     counts = pc.list_value_length(rows["answers"]).to_numpy()
     sheet.flag(counts > MAX_ANSWERS, f"over the limit of {MAX_ANSWERS:,} answers")
-
-
-def _splits(sheet: Sheet, column: str | None, of_file: str | None) -> pa.Array:
-    """Each row's split, or none for a bad row that doesn't say."""
-    if column is None:
-        return pa.DictionaryArray.from_arrays(np.zeros(len(sheet), np.int8), [of_file or "train"])
-    values, codes = categories(sheet.text(column))
-    splits = ["train" if split == TRAINVAL else split for split in map(split_in, values)]
-    whole = np.ones(len(sheet), bool)
-    whole[list(sheet.faults)] = False
-    for place, (value, split) in enumerate(zip(values, splits, strict=True)):
-        conflict = split == "train" and of_file not in (None, "train")
-        if (conflict or (value and not split)) and (rows := np.flatnonzero(whole & (codes == place))).size:
-            fault = (
-                f"`{column}` says {value!r}, but the file's name says {of_file}. Rename it, or go by its name with"
-                if conflict
-                else f"the split must be train, validation, test, ori or rep, not {value!r}. If `{column}` does not "
-                "hold splits, pass"
-            )
-            raise UpdnError(f'{sheet.where(rows[0])}: {fault} --column "split=".')
-    sheet.flag(np.array([not split for split in splits])[codes], "no split")
-    return pa.array(splits, pa.string()).take(codes)
-
-
-def _refuse_hidden_split(sheet: Sheet, names: list[str]) -> None:
-    """Stop at a column of an unusual name that sets test rows apart, since they would be trained on."""
-    for name in names:
-        if name.startswith(OWN) or re.search("coco|subtype|image|img", name, re.I):  # These tell where a photo is from.
-            continue
-        values = {value.lower() for value in sheet.text(name).unique()[:20].to_pylist() if value}
-        splits = {SPLIT_NAMES.get(value) for value in values}
-        if "train" in splits and splits & {"validation", "test"}:
-            advice = f"Pass --column split={name} to use it"
-        elif (
-            "test" in splits and len(values) <= 3 and re.search("split|fold|phase|stage|set|use|usage|mode", name, re.I)
-        ):
-            advice = f"Name each row's split in it, and pass --column split={name}"
-        elif len(values) == 2 and re.fullmatch(
-            "(is|in|for)?(train(ing)?|test|val(idation)?|h[eo]ldout)(set)?", plain_name(name)
-        ):
-            advice = "Add a column `split` that says train or test"
-        else:
-            continue
-        raise UpdnError(
-            f"{sheet.label}: the column `{name}` seems to tell training rows from test rows. "
-            f'{advice}, or pass --column "split=" if it does not.'
-        )
 
 
 def has_answers(questions: Any) -> bool:

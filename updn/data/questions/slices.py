@@ -36,7 +36,7 @@ def slice_masks(
     for name, what in asked.items() if isinstance(asked, Mapping) else map(_parsed, asked):
         if not isinstance(what, str | os.PathLike):
             masks[name] = _marked(table, Mentions(_ids(what), None, None), f"The slice {name}")
-        elif _is_path(what):
+        elif _is_path(what) and (Path(what).is_file() or _column(table, str(what), columns) is None):
             masks |= _from_files(table, name, Path(what).expanduser(), columns)
         else:
             masks |= _from_column(table, name, str(what), columns)

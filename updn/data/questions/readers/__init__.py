@@ -19,19 +19,24 @@ def read_sheet(file: SourceFile, fields: Fields) -> Sheet:
         return parquet_sheet(file, fields)
     if file.suffix == ".xlsx":
         return workbook_sheet(file, fields)
-    if file.suffix in (".csv", ".tsv", ".txt"):
+    if file.suffix in (".csv", ".tsv"):
         return delimited_sheet(file, fields)
-    if file.suffix in TABLE_SUFFIXES:
+    if file.suffix in (".json", ".jsonl", ".ndjson") or _start(file).lstrip().startswith(("[", "{")):
         return json_sheet(file, fields)
+    if file.suffix == ".txt":
+        return delimited_sheet(file, fields)
     raise UpdnError(f"{file.label}: a table must be in one of {', '.join(TABLE_SUFFIXES)}, gzipped or not.")
+
+
+def _start(file: SourceFile) -> str:
+    with file.open() as stream:
+        return decode(stream.read(100_000))
 
 
 def is_table(file: SourceFile, fields: Fields) -> bool:
     """Whether a file in a folder is a table to read. Notes, lists and features share some of the suffixes."""
     if file.suffix == ".txt":
-        with file.open() as stream:
-            start = decode(stream.read(100_000))
-        return fields.fits(find_header(start.splitlines(), fields).names)
+        return fields.fits(find_header(_start(file).splitlines(), fields).names)
     if file.suffix == ".xlsx":
         return fields.fits(workbook_sheet(file, fields).columns)
     return file.suffix in TABLE_SUFFIXES and (file.suffix != ".tsv" or file.is_short_tsv())

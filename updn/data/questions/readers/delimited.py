@@ -19,6 +19,7 @@ Grid = Iterable[tuple[pa.ListArray, np.ndarray]]  # Batches of rows of cells, wi
 
 HEADER_SEARCH = 30  # Lines in which the header may stand, below any title.
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_ID = re.compile(r" *(\S*\d\S*|\S+\.[A-Za-z]{3,4})")
 # VQA-Med's files have no header. Their columns, by their number.
 _VQA_MED = {3: ["image", "question", "answer"], 4: ["image", "category", "question", "answer"]}
 
@@ -102,14 +103,22 @@ def _quoted(lines: IO[str], header: Header, label: str) -> Grid:
             spans += np.array([len(_LINE_END.findall(" ".join(row))) for row in rows], np.int64)
         starts = header.lines + before + 1 + np.concatenate([[0], np.cumsum(spans)])
         line = starts[-1]
-        for row in np.flatnonzero(spans > 1)[::-1] if header.delimiter == "\t" else ():
-            if any(cell.count("\t") >= len(header.names) - 1 and _LINE_END.search(cell) for cell in rows[row]):
-                line, fault = starts[row], "a quote that opens here takes in the next row"
+        if (merged := next((row for row in np.flatnonzero(spans > 1) if _is_merged(rows[row], header)), -1)) >= 0:
+            line, fault = starts[merged], "a quote that opens here takes in the next row"
         if fault:
             raise UpdnError(f"{label}, line {line}: broken quoting ({fault}). Quote the cell, and double its quotes.")
         if not rows:
             return
         yield pa.array(rows, pa.list_(pa.string())), starts[:-1]
+
+
+def _is_merged(cells: list[str], header: Header) -> bool:
+    """Whether a row of several lines is several rows, which two stray quotes have made one."""
+    lines = [line.split(header.delimiter) for line in _LINE_END.split(header.delimiter.join(cells)) if line]
+    if len(lines) < 2 or any(len(line) != len(header.names) for line in lines):
+        return False
+    # Text has commas of its own, so there it takes a column of ids or file names, line after line.
+    return header.delimiter == "\t" or any(all(map(_ID.fullmatch, column)) for column in zip(*lines, strict=True))
 
 
 def grid_sheet(label: str, header: Header, grid: Grid, unit: str = "line") -> Sheet:

@@ -70,7 +70,7 @@ def json_sheet(file: SourceFile, fields: Fields) -> Sheet:
 
 def _is_json_lines(text: str) -> bool:
     """Whether the first line opens an object, and no list that goes on below it."""
-    if not (found := re.match(r"\s*(\{[^\r\n]*)[\r\n]\s*(\S)", text)):
+    if not (found := re.match(r"\s*(\{[^\r\n]*+)[\r\n]\s*(\S)", text)):
         return False
     return found[2] == "{" and ("[" not in found[1] or found[1].rstrip().endswith("}"))
 
@@ -112,6 +112,8 @@ def _unwrapped(content: dict[str, Any], fields: Fields) -> tuple[list[Any] | Non
             return [dict(zip(content, row, strict=True)) for row in zip(*content.values(), strict=True)], {}
         return [content], {}
     ids = {name: list(map(str, value)) for name, value in lists.items() if isinstance(value[0], int | str)}
+    if any(isinstance(content[name], str | int) for name in fields.match(content).get("image_id", ())):
+        return [content], {}
     if "questions" in tables or len(tables) == 1:
         return tables.get("questions", next(iter(tables.values()))), ids
     if lists:

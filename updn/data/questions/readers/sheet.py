@@ -16,6 +16,7 @@ from updn.metrics.rules import plain_name
 Cells: TypeAlias = pa.ChunkedArray | list[Any]  # A list holds JSON values that fit no one Arrow type.
 
 AT_ONCE = 50_000  # Rows that a reader holds as Python objects.
+_CAST_AS_WRITTEN = pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean
 
 
 @dataclass
@@ -69,12 +70,12 @@ class Sheet:
     def text(self, name: str, strip: bool = True) -> pa.ChunkedArray:
         """A column as the text that it was written as. A row with a list or an object there is marked as bad."""
         cells = self.columns[name]
-        if isinstance(cells, list) or self.is_nested(name):
+        if isinstance(cells, list) or not any(is_kind(cells.type) for is_kind in _CAST_AS_WRITTEN):
             values = self.values(name)
-            self.flag(np.array([isinstance(one, dict | list) for one in values]), f"{name} must be text or a number")
-            cells = pa.chunked_array([[None if isinstance(one, dict | list) else text_of(one) for one in values]])
-        elif pa.types.is_floating(cells.type):
-            cells = pc.if_else(pc.is_nan(cells), None, cells)
+            nested = [isinstance(one, dict | list) for one in values]
+            self.flag(np.array(nested, bool), f"{name} must be text or a number")
+            texts = [None if bad else text_of(one) for one, bad in zip(values, nested, strict=True)]
+            cells = pa.chunked_array([texts], pa.string())
         return stripped(cells.cast(pa.string())) if strip else cells.cast(pa.string())
 
     def choose(self, names: Sequence[str], key: str) -> str:

@@ -1,1 +1,0 @@
-from updn.data.questions.readers.parquet import embedded_photos as embedded_photos

@@ -36,6 +36,8 @@ def test_different_files_have_different_keys():
         ("train/0.png test/0.png", "C:\\data\\Test\\0.PNG", "test/0.png"),
         ("train/0.png test/1.png", 1, "test/1.png"),
         ("train/0.png test/1.png", "test/0.png", None),
+        ("train/0.png test/1.png", "images/1.png", "test/1.png"),
+        ("scan0/0.png scan1/1.png", "scan2/1.png", None),
         ("0.png test/1.png", "test/0.png", None),
         ("0.png train/0.png", "0.png", "0.png"),
         ("0.png data/train/0.png", "train/0.png", "data/train/0.png"),
@@ -92,6 +94,16 @@ def test_photos_are_found_by_path(form, tmp_path):
     *found, unclear, missing = Photos(sources).find(["test/0.png", "train/0.png", "copy.png", "né.png", "0.png", 5])
     assert [photo.read() for photo in found] == [b"test", b"train", b"copy", b"x"]
     assert "could be" in str(unclear) and "no photo for image 5" in str(missing)
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_one_splits_folder_does_not_stand_in_for_another(zipped, tmp_path):
+    (source := tmp_path / "train" / "cats").mkdir(parents=True)
+    (source / "0.png").write_text("train")
+    photos = Photos(shutil.make_archive(source.parent, "zip", source.parent) if zipped else source.parent)
+    for name in "0.png", "cats/0.png", "data/train/cats/0.png", "images/cats/0.png":
+        assert photos.find([name])[0].read() == b"train"
+    assert "has no photo" in str(photos.find(["test/cats/0.png"])[0])
 
 
 def test_embedded_photos_are_found_and_never_stale(tmp_path):

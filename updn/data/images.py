@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from updn.data.questions.split_names import SPLIT_NAMES
 from updn.errors import UpdnError
 
 # Formats that can't be read are listed too, so that they are reported and not passed over.
@@ -58,6 +59,10 @@ def stem_key(key: str) -> str:
     return image_key(key.rpartition("/")[2])
 
 
+def is_split_folder(name: str) -> bool:
+    return name.lower().rstrip("0123456789_-") in SPLIT_NAMES
+
+
 def _parts(name: str | int) -> list[str]:
     text = str(name).strip().replace("\\", "/")
     text = text if text.isascii() else text.translate(_LATIN_1)
@@ -96,9 +101,13 @@ class _Name(NamedTuple):
             path, [part.casefold() for part in path], file if _is_file(file) and _bare(file) == _stem(file) else None
         )
 
+    def file_agrees(self, other: "_Name") -> bool:
+        return not (self.file and other.file) or self.file.casefold() == other.file.casefold()
+
     def may_be(self, other: "_Name") -> bool:
-        files = {name.file.casefold() for name in (self, other) if name.file}
-        return len(files) < 2 and all(mine == theirs for mine, theirs in zip(self.folded, other.folded, strict=False))
+        return self.file_agrees(other) and all(
+            mine == theirs for mine, theirs in zip(self.folded, other.folded, strict=False)
+        )
 
 
 class ImageIndex:
@@ -139,7 +148,11 @@ class ImageIndex:
             if not found and wanted.folded[length] not in self._top_folders:
                 ending = self._by_ending.get(tuple(wanted.folded[:length]), [])
                 found = [(position, key) for position, key in ending if len(key.path) == length]
-        ranks = {position: _closeness(wanted, key) for position, key in found if wanted.may_be(key)}
+                if not (found or any(map(is_split_folder, wanted.folded[length:]))):  # `photos/0` may be `test/0`.
+                    found = [
+                        (n, key) for n, key in ending if len(key.path) == length + 1 and is_split_folder(key.path[-1])
+                    ]
+        ranks = {position: _closeness(wanted, key) for position, key in found if wanted.file_agrees(key)}
         if not ranks:
             return -1
         closest = max(ranks.values())

@@ -13,7 +13,7 @@ import xxhash
 from tqdm.auto import tqdm
 
 from updn.data.files import SourceFile, list_files
-from updn.data.images import PHOTO_SUFFIXES, ImageIndex, image_keys
+from updn.data.images import PHOTO_SUFFIXES, ImageIndex, image_keys, is_split_folder
 from updn.data.questions.columns import check_columns
 from updn.errors import UpdnError
 from updn.outputs import cache_folder, read_json, replacing, write_json
@@ -135,14 +135,22 @@ def photo_files(files: Sequence[SourceFile]) -> list[SourceFile]:
 
 
 def distinct_paths(files: Sequence[SourceFile]) -> list[str]:
-    """Each file's path within its source. If two sources have the same one, all start with their source's name."""
+    """Each file's path within its source, after the source's own name where that tells it from another's file.
+
+    It does if two sources have the same path, and if a source is one split's, as `train/` is.
+    """
     paths = [str(file.path) for file in files]
-    if len(set(paths)) == len(paths):
-        return paths
-    roots = [Path(os.path.normpath(Path(file.label).absolute().parents[len(file.path.parts) - 1])) for file in files]
-    around = os.path.commonpath(list(set(roots)))
-    names = {root: root.relative_to(around).as_posix().removesuffix(".zip") for root in set(roots)}
-    return [f"{names[root]}/{path}" for root, path in zip(roots, paths, strict=True)]
+    starts = [Path(file.label).parts[: -len(file.path.parts)] for file in files]
+    roots = {start: Path(os.path.normpath(Path(*start).absolute())) for start in set(starts)}
+    if len(set(paths)) < len(paths):
+        around = os.path.commonpath(list(roots.values()))
+        names = {start: root.relative_to(around).as_posix().removesuffix(".zip") for start, root in roots.items()}
+        return [f"{names[start]}/{path}" for start, path in zip(starts, paths, strict=True)]
+    names = {start: name for start, root in roots.items() if is_split_folder(name := root.name.removesuffix(".zip"))}
+    return [
+        f"{names[start]}/{path}" if start in names and not is_split_folder(path.partition("/")[0]) else path
+        for start, path in zip(starts, paths, strict=True)
+    ]
 
 
 def _embedded(table: SourceFile, columns: Mapping[str, str]) -> list[PhotoFile]:

@@ -35,7 +35,7 @@ def upload(files: dict[str, Path | bytes], repo_id: str, public: bool, token: An
 def refuse_rare_answers(name: str, rare: list[str] | None) -> None:
     """Stop a public push of answers that only one image has, which may be private. None is for not knowing."""
     if rare != []:
-        held = f"has {len(rare):,} answers, such as {str(rare[:5])[1:-1]}," if rare else "may have answers"
+        held = f"has answers ({len(rare):,}), such as {str(rare[:5])[1:-1]}," if rare else "may have answers"
         way = "If none is private, pass --allow-rare-answers (in Python, allow_rare_answers=True)"
         raise UpdnError(f"{name} {held} that only one training image has. A public push shows them to anyone. {way}.")
 

@@ -48,8 +48,10 @@ def scores(splits: Mapping[str, Figures], all_slices: bool = False) -> str:
     rows, notes = [], []
     for name, figures in splits.items():
         rows.append((name + COCO_MARK * figures.get("coco_pretrained", False), figures))
-        rows += [(f"  {CONTROLS[control]}", values) for control, values in figures.get("controls", {}).items()]
-        rows += [("  swapped images", figures["swapped_images"])] if "swapped_images" in figures else []
+        others = {CONTROLS[control]: values for control, values in figures.get("controls", {}).items()}
+        others |= {"swapped images": figures["swapped_images"]} if "swapped_images" in figures else {}
+        counts = {"count_by_answer_type": figures.get("count_by_answer_type", {})}
+        rows += [(f"  {label}", counts | values) for label, values in others.items()]
         slices = figures.get("slices", {}).items()
         rows += [(f"  slice {label}", values) for label, values in slices if all_slices or "=" not in label]
         notes += [f"{name}: {note}" for note in _notes(figures)]

@@ -35,8 +35,8 @@ def read_tables(found: Found, columns: Mapping[str, str], openings: Collection[s
             mine = rows["split"].is_null() if split is None else pc.equal(rows["split"], split)
             pieces.setdefault(split, []).append((rows.filter(mine) if len(splits) > 1 else rows).drop_columns("split"))
     del rows
-    tables = {name: _numbered(_whole(pieces.pop(name)), name) for name in list(pieces)}
-    tables = _with_types(_without_bad_rows(tables, skip_bad), openings)
+    tables = _without_bad_rows({name: _numbered(_whole(pieces.pop(name)), name) for name in list(pieces)}, skip_bad)
+    tables = _with_types(tables, openings)
     if len(tables) == 1 and not found.unnamed:
         ((name, table),) = tables.items()
         tables[name] = with_facts(table, whole=found.single or not name.startswith("test"))

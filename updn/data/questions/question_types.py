@@ -55,7 +55,7 @@ def frequent_openings(questions: pa.ChunkedArray) -> list[str]:
     waiting: Counter[tuple[str, ...]] = Counter()
     for words, count in zip(starts, np.bincount(codes).tolist(), strict=True):
         waiting[words[:-1]] += count  # The last word is left out, so that a type is never a whole question.
-    openings = []
+    openings: list[str] = []
     for length in range(_LONGEST, 0, -1):
         frequent = {words for words, count in waiting.items() if len(words) == length and count >= needed}
         openings += map(_spelled, frequent)

@@ -58,7 +58,8 @@ def json_sheet(file: SourceFile, fields: Fields) -> Sheet:
         return records_sheet(file.label, "line", _lines(lines), fields)
     with suppress(msgspec.DecodeError, RecursionError):  # A long list is decoded piece by piece, to save memory.
         return records_sheet(file.label, "record", _pieces(msgspec.json.decode(text, type=list[msgspec.Raw])), fields)
-    content, id_lists = parse_json(text, file.label), {}
+    content = parse_json(text, file.label)
+    id_lists: dict[str, list[str]] = {}
     if isinstance(content, dict):
         content, id_lists = _unwrapped(content, fields)
     if not isinstance(content, list):

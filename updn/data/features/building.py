@@ -3,16 +3,18 @@
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from updn.configuration.origin import BOTTOM_UP, DEFAULT_EXTRACTOR, describe_origin
 from updn.data.features.feature_files import FEATURE_SUFFIXES, Item, feature_items, feature_suffix
 from updn.data.features.store import FeatureStore, Regions
-from updn.data.features.store_writer import Filler, checked, require_free, writing_store
+from updn.data.features.store_writer import SKIPPED, Filler, checked, require_free, writing_store
 from updn.data.files import SourceFile, list_files
 from updn.data.images import PHOTO_SUFFIXES
 from updn.data.photos import Photos, Sources, each_source, photo_files, source_files
 from updn.errors import UpdnError, brief
+from updn.outputs import read_json
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +62,8 @@ def build_features(
     else:
         _extract(Photos(named, columns, listed), output, extractor or DEFAULT_EXTRACTOR, device, skip_bad)
     store = FeatureStore(output)
+    if skipped := read_json(output / SKIPPED):
+        logger.warning("Skipped %s, which %s lists. The first: %s", f"{len(skipped):,}", output / SKIPPED, skipped[0])
     logger.info("%s holds %s of %s images.", output, describe_origin(store.origin), f"{len(store):,}")
     return store
 
@@ -100,7 +104,7 @@ def _import(files: list[SourceFile], around: list[SourceFile], output: Path, nam
     with writing_store(output) as writer:
         items = itertools.dropwhile(lambda item: writer.keep(item.stamp, skip_bad), feature_items(files, around))
         first = list(itertools.islice(items, 1))  # Only now is it known how many are kept.
-        with Filler(writer, skip_bad) as filler:
+        with closing(Filler(writer, skip_bad)) as filler:
             for item in itertools.chain(first, items):
                 filler.put(item.stamp, item.where, item.key, _decoded(item))
         writer.finish({"name": name or (BOTTOM_UP if writer.width == 2048 else "imported"), "width": writer.width})

@@ -79,7 +79,7 @@ def extract_store(
         stack.callback(known.clear)  # Windows can't replace a store that is still mapped.
         kept = sum(1 for _ in itertools.takewhile(lambda stamp: writer.keep(stamp, skip_bad), stamps))
         known.update(_stored({image.content for image in images[kept:]} - {""}, earlier, extractor.origin))
-        filler = stack.enter_context(Filler(writer, skip_bad, len(images)))
+        filler = stack.enter_context(closing(Filler(writer, skip_bad, len(images))))
         return kept, [n for n in range(kept, len(images)) if images[n].content not in known]
 
     def write(chunk: range, results: dict[int, Regions | UpdnError]) -> None:

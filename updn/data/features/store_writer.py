@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Self, TypedDict
+from typing import TypedDict
 
 import numpy as np
 import xxhash
@@ -25,8 +25,8 @@ logger = logging.getLogger(__name__)
 MAX_REGIONS = 4096
 MAX_WIDTH = 16384
 
-_SHOWN = 10  # Skipped images that get a warning of their own.
 _HEADER = 128  # Bytes of a .npy header. NumPy pads it so that the first dimension can grow in place.
+SKIPPED = "skipped.json"
 _JOURNAL, _LOCK = "journal.jsonl", "lock"
 
 
@@ -164,7 +164,7 @@ class StoreWriter:
         photos = [entry.get("photo", "") for entry in entries]
         images = {"ids": list(self.images), "regions": counts, "photos": photos * any(photos), "missing": missing}
         write_json(self.folder / "images.json", images, indent=None)
-        write_json(self.folder / "skipped.json", errors)
+        write_json(self.folder / SKIPPED, errors)
         manifest = {
             "format_version": STORE_VERSION,
             "origin": origin,
@@ -192,20 +192,13 @@ class Filler:
         if isinstance(result, Regions):
             self.writer.add(stamp, where, key, result, photo)
         elif self._skip_bad:
-            if len(self.writer.skipped) < _SHOWN:
-                logger.warning("Skipped %s", result)
             self.writer.skip(stamp, key, str(result))
         else:
             raise UpdnError(f"{result} Fix it, or pass --skip-bad; the work so far is kept.")
         self._progress.update()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, *_: object) -> None:
+    def close(self) -> None:
         self._progress.close()
-        if self.writer.skipped and not kind:
-            logger.warning("Skipped %d in all. The store's skipped.json lists them.", len(self.writer.skipped))
 
 
 def _digest(*parts: bytes) -> str:

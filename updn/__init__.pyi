@@ -15,6 +15,7 @@ from .inference.opening import open_answerer as open_answerer
 from .inference.predicting import predict as predict
 from .metrics.accuracy import question_accuracy as question_accuracy
 from .metrics.accuracy import vqa_accuracy as vqa_accuracy
+from .robustness.comparing import compare as compare
 from .robustness.probes.evaluation import evaluate as evaluate
 from .robustness.probes.scoring import score as score
 from .robustness.report.page import write_report as write_report

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from updn.hub_cards.card import render_card
+from updn.robustness.studies.results import Summary
 from updn.runs.record import RunRecord
 from updn.training.run import run_training
 from updn.training.settings import make_settings
@@ -25,15 +26,24 @@ def run_study(
     output: str | Path,
     data: Any = None,
     seeds: Sequence[int] | None = None,
+    *,
+    jobs: int | None = None,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    probes: bool | None = None,
     **options: Any,
-) -> dict[str, Any]:
+) -> Summary:
     """Run a study and return its results. Finished runs are kept, and one that fails does not stop the rest.
 
     Args:
         study: A built-in study's name, a YAML file, or its content.
         data: Data sets, as a mapping from names or a list of `[NAME=]DATA`.
+        jobs: How many runs to train at a time, each in a process of its own. By default, one for each GPU.
+        dry_run: Only list the runs, under "planned".
+        overwrite: Train outdated runs again, and replace any file that has the name of one of the study's.
+        probes: Whether to probe each run, in place of what the study says.
         options: Options of `updn train`, which take precedence over the study's.
     """
     from updn.robustness.studies.running import conduct_study
 
-    return conduct_study(render_card, study, output, data, seeds, **options)
+    return conduct_study(render_card, study, output, data, seeds, jobs, dry_run, overwrite, probes, options)

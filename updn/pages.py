@@ -8,14 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 
-def data_uri(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def photo_uri(image: Image.Image) -> str:
+def photo_uri(image: Image.Image, quality: int = 85) -> str:
     content = io.BytesIO()
-    image.save(content, "JPEG", quality=85)
-    return data_uri(content.getvalue(), "jpeg")
+    image.save(content, "JPEG", quality=quality, comment=b"")  # Pillow would pass the file's own comment on.
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def render_page(template: str, **values: Any) -> str:

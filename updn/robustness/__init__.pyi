@@ -1,3 +1,4 @@
+from .comparing import compare as compare
 from .probes.evaluation import evaluate as evaluate
 from .probes.rephrasings import consensus as consensus
 from .probes.rephrasings import relative_gain as relative_gain

@@ -1,150 +1,163 @@
-"""The report's figures."""
+"""The report's charts, defined once for the page and for a paper.
 
-import io
-from collections.abc import Mapping, Sequence
-from typing import Any
+A chart is a set of panels, each as wide as a phone's screen. The page lays them out side by side where there is room.
+"""
 
+import colorsys
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import altair as alt
 import numpy as np
-from matplotlib import colormaps, rc_context
-from matplotlib.colors import CSS4_COLORS, to_rgb
-from matplotlib.figure import Figure
+import vl_convert
+from PIL import ImageColor
 
 from updn.metrics.priors import Priors
-from updn.pages import data_uri
-from updn.robustness.studies.tables import CONTROLS
 
-_STYLE: Any = {
-    "font.size": 9,
-    "text.parse_math": False,  # A "$" in an answer is a dollar sign.
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "svg.hashsalt": "updn",
-}
-_WIDTH = 9.5
-_GREY = "#8a8a8a"
+Panel = alt.Chart | alt.LayerChart
+Colours = Mapping[str, str]  # By model.
 
-
-def style() -> Any:
-    """The context in which to draw and save a figure."""
-    return rc_context(_STYLE)
+_WIDTH, _LABEL_LETTERS, _LINE = 350, 21, 13
+_GREY = "#888888"
+# Each stands out on white and on black.
+_PALETTE = [
+    "#3f7fd0", "#e8820c", "#2fa05a", "#d6454b", "#9467d6", "#17a5b5", "#d863b0", "#a47148", "#9aa519", "#6b7f99",
+    "#72b3f0", "#d9ae1a", "#72c98a", "#f08f80", "#bba0ee", "#0d8571", "#b8327c", "#b85a12", "#5f8418", "#5f5fe8",
+]  # fmt: skip
+_PALE = "#d9d2ec", "#d3e8c9", "#f3cfd2", "#ece9b9", "#bfe5dd", "#e3d3c6"
+_YES_NO = {"yes": "#c3dcf0", "no": "#f6dab2"}
 
 
-def svg_uri(figure: Figure) -> str:
-    content = io.BytesIO()
-    figure.savefig(content, format="svg", metadata={"Date": None})
-    return data_uri(content.getvalue(), "svg+xml")
+class Point(NamedTuple):
+    label: str
+    value: float
+    low: float | None = None
+    high: float | None = None
 
 
-def _colour(place: int) -> Any:
-    return colormaps["tab20"]((2 * place + place // 10) % 20)
+def model_colours(names: Iterable[str]) -> dict[str, str]:
+    def further(place: int) -> str:
+        return "#" + bytes(int(255 * part) for part in colorsys.hls_to_rgb(place * 0.382 % 1, 0.5, 0.55)).hex()
+
+    return {name: _PALETTE[n] if n < len(_PALETTE) else further(n) for n, name in enumerate(dict.fromkeys(names))}
 
 
-def _answer_colour(answer: str, place: int) -> Any:
-    """A pale colour. An answer that names one gets that one, so that "red" is never drawn in green."""
-    if answer in CSS4_COLORS:
-        return 0.4 * np.array(to_rgb(answer)) + 0.56
-    return colormaps["Set3"]((0, 2, 5, 1, 7, 4, 6)[place])
+def page_svg(panel: Panel) -> str:
+    """Text and lines take the colour of the page's text, so one drawing serves light and dark."""
+    spec = panel.to_dict(validate=False) | {"config": _config("currentColor"), "background": None, "width": _WIDTH}
+    spec["config"]["legend"] = {"disable": True}  # The page has one for all panels.
+    return vl_convert.vegalite_to_svg(spec | {"autosize": {"type": "fit-x", "contains": "padding"}})
 
 
-def _panels(count: int, columns: int, height: float) -> tuple[Figure, list[Any]]:
-    columns = min(count, columns)
-    rows = -(-count // columns)
-    figure = Figure((_WIDTH, height * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+def paper_files(panels: Sequence[Panel]) -> dict[str, bytes]:
+    """The whole chart, by suffix."""
+    whole = alt.concat(*(panel.properties(width=220) for panel in panels), columns=3 if len(panels) % 3 == 0 else 2)
+    svg = vl_convert.vegalite_to_svg(whole.to_dict(validate=False) | {"config": _config("#111111")})
+    return {"svg": svg.encode(), "pdf": vl_convert.svg_to_pdf(svg)}
 
 
-def _legend(figure: Figure, axes: Any) -> None:
-    lines = axes.get_legend_handles_labels()
-    if lines[0]:
-        figure.legend(*lines, loc="outside right upper")
+def _config(ink: str) -> dict[str, Any]:
+    text = {"labelColor": ink, "titleColor": ink, "labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal"}
+    lines = {"gridColor": _GREY, "gridOpacity": 0.2, "domainColor": _GREY, "tickColor": _GREY}
+    return {
+        "font": "Liberation Sans, Arial, Helvetica, sans-serif",
+        "view": {"stroke": None},
+        "axis": text | lines | {"labelLimit": 0, "tickCount": 5},
+        "legend": text | {"orient": "bottom", "columns": 4, "labelLimit": 0, "symbolLimit": 0},
+        "title": {"color": ink, "fontSize": 13, "anchor": "start", "limit": _WIDTH - 10},
+        "mark": {"aria": False},  # The tables hold the same figures.
+    }
 
 
-def accuracy_chart(
-    panels: Mapping[str, Mapping[str, tuple[float, float, float]]], controls: Mapping[str, Mapping[str, float]]
-) -> Figure:
-    """One panel for each figure, and in it each model's (value, low, high) over the controls' values."""
-    models = list(dict.fromkeys(model for points in panels.values() for model in points))
-    figure, axes = _panels(len(panels), len(panels), 1.1 + 0.26 * (len(models) + len(CONTROLS)))
-    for panel, (title, points) in zip(axes, panels.items(), strict=True):
-        for model, (value, low, high) in points.items():
-            row = models.index(model)
-            reach = [[max(value - low, 0)], [max(high - value, 0)]]
-            panel.errorbar(value, row, xerr=reach, fmt="o", color=_colour(row), capsize=2, markersize=5)
-        for row, control in enumerate(CONTROLS, len(models)):
-            if control in controls[title]:
-                panel.plot(controls[title][control], row, "D", color=_GREY, markersize=4.5)
-        panel.axhline(len(models) - 0.5, color="#cccccc", linewidth=0.8)
-        labels = [*models, *CONTROLS.values()]
-        panel.set_yticks(range(len(labels)), labels if panel is axes[0] else [""] * len(labels))
-        panel.set(title=title, xlabel="accuracy, %", ylim=(len(labels) - 0.4, -0.6))
-        panel.grid(color="#eeeeee")
-        panel.set_axisbelow(True)
-    return figure
+def _data(rows: Iterable[Mapping[str, Any]]) -> alt.Chart:
+    return alt.Chart({"values": list(rows)})
 
 
-def priors_chart(kinds: Sequence[str], bars: Mapping[str, Priors]) -> Figure:
-    """For each question type, a stacked bar of answers for training, the test and each model."""
-    figure, axes = _panels(len(kinds), 2, 0.75 + 0.2 * len(bars))
-    for panel, kind in zip(axes, kinds, strict=True):
-        shares = [priors.get(kind, {}) for priors in bars.values()]
-        peak = {answer: max(one.get(answer, 0) for one in shares) for one in shares for answer in one}
-        left = np.zeros(len(bars))
-        for place, answer in enumerate(sorted(sorted(peak), key=lambda answer: -peak[answer])[:7]):
-            widths = np.array([100 * one.get(answer, 0) for one in shares])
-            drawn = panel.barh(
-                range(len(bars)), widths, 0.86, left, color=_answer_colour(answer, place), edgecolor="white"
-            )
-            labels = [answer[:14] if width > 1.9 * min(len(answer), 14) + 2 else "" for width in widths]
-            panel.bar_label(drawn, labels, label_type="center", fontsize=7.5)
-            left += widths
-        panel.barh(
-            range(len(bars)), (100 - left).clip(min=0), 0.86, left, color="none", edgecolor="#cccccc", linewidth=0.5
-        )
-        panel.set_yticks(range(len(bars)), list(bars), fontsize=8)
-        panel.set(title=f"“{kind} …”", xlim=(0, 100), ylim=(len(bars) - 0.5, -0.5), xticks=[])
-        panel.spines[:].set_visible(False)
-        panel.tick_params(length=0)
-    return figure
+def _rows(labels: Sequence[str], least: int) -> tuple[list[str], alt.Y, int]:
+    """Labels broken into lines, the axis that lists them in order, and the height that they need."""
+    broken = ["\n".join(textwrap.wrap(label, _LABEL_LETTERS)) for label in labels]
+    axis = alt.Axis(title=None, ticks=False, domain=False, labelPadding=6, labelExpr="split(datum.label, '\\n')")
+    lines = max(label.count("\n") for label in broken) + 1
+    axis.labelOffset = {"expr": f"-{_LINE / 2} * (length(split(datum.label, '\\n')) - 1)"}
+    return (
+        broken,
+        alt.Y("row:N", scale=alt.Scale(domain=broken), axis=axis),
+        len(labels) * (least + _LINE * (lines - 1)),
+    )
 
 
-def similarity_chart(panels: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
-    """Histograms of cosines, each given as counts in equal bins from -1 to 1."""
-    figure, axes = _panels(len(panels), 2, 3.2)
-    for panel, (title, histograms) in zip(axes, panels.items(), strict=True):
-        edges = np.linspace(-1, 1, len(next(iter(histograms.values()))) + 1)
-        for place, (model, counts) in enumerate(histograms.items()):
-            panel.stairs(100 * counts / max(counts.sum(), 1), edges, label=model, color=_colour(place), linewidth=1.4)
-        lowest = edges[np.argmax(sum(histograms.values()) > 0)]
-        panel.set(title=title, xlabel="cosine similarity", ylabel="questions, %", xlim=(min(lowest, 0), 1.01))
-    _legend(figure, axes[0])
-    return figure
+def points_panel(title: str, axis: str, points: Sequence[Point], colours: Colours, zero: bool = False) -> Panel:
+    """A dot and its interval for each model. Any other label is a control, drawn as a grey diamond."""
+    labels, y, height = _rows([point.label for point in points], 20)
+    base = _data(
+        point._asdict()
+        | {"row": row, "colour": colours.get(point.label, _GREY)}
+        | {"shape": "circle" if point.label in colours else "diamond"}
+        for row, point in zip(labels, points, strict=True)
+    ).encode(y=y, color=alt.Color("colour:N", scale=None))
+    scale = alt.Scale(zero=zero, padding=8)
+    layers = [
+        base.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", scale=scale, title=axis), x2="high:Q"),
+        base.mark_point(filled=True, size=70, opacity=1).encode(
+            x=alt.X("value:Q", scale=scale, title=axis), shape=alt.Shape("shape:N", scale=None)
+        ),
+    ]
+    line = _data([{"zero": 0}]).mark_rule(color=_GREY, strokeDash=[4, 3]).encode(x=alt.X("zero:Q", title=axis))
+    return alt.layer(*[line] * zero, *layers, title=title, height=height)
 
 
-def lengths_chart(lengths: Mapping[str, Mapping[str, int]]) -> Figure:
-    figure, (panel,) = _panels(1, 1, 2.2)
-    for place, (name, counts) in enumerate(lengths.items()):
-        shares = 100 * np.array(list(counts.values())) / sum(counts.values())
-        panel.bar(np.array(list(counts), dtype=int) + 0.4 * place - 0.2, shares, 0.4, label=name, color=_colour(place))
-    panel.set(xlabel="words", ylabel="questions, %")
-    panel.locator_params(axis="x", integer=True)
-    _legend(figure, panel)
-    return figure
+def shares_panel(kind: str, bars: Mapping[str, Priors], named: set[str]) -> Panel:
+    """For one question type, each bar's most frequent answers among those that may be `named`."""
+    shares = [priors.get(kind, {}) for priors in bars.values()]
+    peak = {answer: max(one.get(answer, 0) for one in shares) for one in shares for answer in one if answer in named}
+    answers = sorted(peak, key=lambda answer: (-peak[answer], answer))[: len(_PALE)]
+    labels, y, height = _rows(list(bars), 19)
+    parts = []
+    for row, one in zip(labels, shares, strict=True):
+        ends = np.cumsum([0, *(100 * one.get(answer, 0) for answer in answers)]).tolist()
+        for place, (answer, start, end) in enumerate(zip(answers, ends, ends[1:], strict=False)):
+            text = answer if end - start > 3 * len(answer) + 2 else ""
+            drawn = {"start": start, "end": end, "middle": (start + end) / 2, "text": text}
+            parts.append(drawn | {"row": row, "colour": _answer_colour(answer, place)})
+    scale, base = alt.Scale(domain=[0, 100]), _data(parts).encode(y=y)
+    span = {"x": alt.X("start:Q", scale=scale, axis=None), "x2": "end:Q"}
+    whole = _data({"row": row, "start": 0, "end": 100} for row in labels).encode(y=y, **span)
+    return alt.layer(
+        whole.mark_bar(color=_GREY, opacity=0.18),
+        base.mark_bar().encode(color=alt.Color("colour:N", scale=None), **span),
+        base.mark_text(fontSize=11, color="#111111").encode(x=alt.X("middle:Q", axis=None), text="text:N"),
+        title=f"“{kind} …”",
+        height=height,
+    )
 
 
-def curves_chart(curves: Mapping[str, Sequence[Sequence[Mapping[str, float]]]]) -> Figure:
-    """Each model's learning curves: their mean, in a band from the lowest seed to the highest."""
-    titles = {"loss": "training loss", "holdout_accuracy": "holdout accuracy, %"}
-    shown = [name for name in titles if any(name in runs[0][0] for runs in curves.values())]
-    figure, axes = _panels(len(shown), 2, 3.2)
-    for panel, name in zip(axes, shown, strict=True):
-        for place, (model, runs) in enumerate(curves.items()):
-            if name in runs[0][0]:
-                values = np.array([[point[name] for point in run] for run in runs])
-                epochs = np.arange(1, values.shape[1] + 1)
-                panel.plot(epochs, values.mean(0), ".-", label=model, color=_colour(place), linewidth=1.2, markersize=3)
-                panel.fill_between(epochs, values.min(0), values.max(0), color=_colour(place), alpha=0.15, linewidth=0)
-        panel.set(xlabel="epoch", title=titles[name])
-        panel.locator_params(axis="x", integer=True)
-    _legend(figure, axes[0])
-    return figure
+def _answer_colour(answer: str, place: int) -> str:
+    """A pale colour, unlike any model's. An answer that names one gets that one, so that "red" is never green."""
+    if answer not in ImageColor.colormap:
+        return _YES_NO.get(answer, _PALE[place])
+    return "#" + bytes(int(0.35 * part + 160) for part in ImageColor.getrgb(answer)[:3]).hex()
+
+
+def lines_panel(
+    title: str, axes: tuple[str, str], lines: Mapping[str, tuple[Sequence[float], np.ndarray]], colours: Colours
+) -> Panel:
+    """For each name, its x values and its y values (seeds, x): their mean, in a band from lowest to highest."""
+    base = _data(
+        {"name": name, "x": float(x), "y": float(y.mean()), "low": float(y.min()), "high": float(y.max())}
+        for name, (xs, ys) in lines.items()
+        for x, y in zip(xs, ys.T, strict=True)
+    )
+    steps = sorted({x for xs, _ in lines.values() for x in xs})
+    ticks = {"values": steps[:: len(steps) // 8 + 1], "format": "d"} if all(isinstance(x, int) for x in steps) else {}
+    x = alt.X("x:Q", title=axes[0], scale=alt.Scale(zero=False, nice=False), axis=ticks)
+    scale = alt.Scale(domain=list(lines), range=[colours[name] for name in lines])
+    base, free = base.encode(x=x, color=alt.Color("name:N", scale=scale, title=None)), alt.Scale(zero=False)
+    return alt.layer(
+        base.mark_area(opacity=0.15).encode(y=alt.Y("low:Q", scale=free, title=axes[1]), y2="high:Q"),
+        base.mark_line(strokeWidth=1.8, point=any(len(xs) == 1 for xs, _ in lines.values())).encode(
+            y=alt.Y("y:Q", scale=free, title=axes[1])
+        ),
+        title=title,
+        height=190,
+    )

@@ -1,208 +1,122 @@
 """One self-contained HTML page that compares finished runs."""
 
-import json
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TypeVar
 
 from updn.configuration.origin import describe_origin
-from updn.data.questions.question_types import NO_TYPE
-from updn.data.questions.splits import HOLDOUT
+from updn.data.photos import Photos
 from updn.errors import UpdnError
-from updn.metrics.priors import answer_priors, answer_shares
-from updn.outputs import read_json, replacing
+from updn.outputs import replacing
 from updn.pages import render_page
-from updn.robustness.finished_run import FinishedRun
-from updn.robustness.report import charts
-from updn.robustness.report.flips import flip_examples
-from updn.robustness.studies.comparison import compare
-from updn.robustness.studies.files import METHOD
+from updn.robustness.messages import without_folders
+from updn.robustness.report import charts, figures
+from updn.robustness.report.browser import Sample, sample
+from updn.robustness.report.files import check_page, write_figures
+from updn.robustness.report.sources import Source, find_boards
+from updn.robustness.report.verdict import Finding, verdict
+from updn.robustness.studies.comparison import Board
 from updn.robustness.studies.plans import DEFAULT_TABLES
-from updn.robustness.studies.tables import lay_out
+from updn.robustness.studies.tables import TERMS, Table, lay_out
 from updn.text import COCO_MARK, COCO_NOTE
 
 logger = logging.getLogger(__name__)
 
-_MOST_TYPES, _MOST_FLIPS = 8, 6
+T = TypeVar("T")
+_CHARTS = {
+    draw.__name__: draw
+    for draw in (
+        figures.accuracy,
+        figures.differences,
+        figures.priors,
+        figures.similarity,
+        figures.lengths,
+        figures.curves,
+    )
+}
+
+
+@dataclass
+class Section:
+    """The part of the page about one data set."""
+
+    board: Board
+    verdict: list[Finding] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    charts: dict[str, figures.Drawn] = field(default_factory=dict)
+    sample: Sample | None = None
+    left_out: dict[str, str] = field(default_factory=dict)  # Why a chart, the "browser" or some "probes" are missing.
+
+    def attempt(self, name: str, make: Callable[[], T]) -> T | None:
+        try:
+            return make()
+        except (UpdnError, OSError) as error:
+            runs = [run for one in self.board.contenders.values() for run in one.runs]
+            self.left_out[name] = without_folders(str(error), [path for run in runs for path in run.paths])
+            return None
 
 
 def write_report(
-    runs: str | Path | Sequence[str | Path], output: str | Path, images: str | Path | None = None, note: str = ""
+    runs: Source | Sequence[Source],
+    output: str | Path,
+    images: str | Path | None = None,
+    note: str = "",
+    *,
+    figures: str | Path | None = None,
+    data: str | Path | None = None,
+    overwrite: bool = False,
+    device: str = "auto",
+    trust_remote_code: bool = False,
 ) -> Path:
-    """Write the page, leaving out any section whose inputs are gone.
+    """Write the page. A section whose inputs are gone is left out, and says why.
 
     Args:
-        runs: Runs, or folders such as a study's that hold some. Seeds of one model are averaged.
-        images: The photos, for examples of flipped answers.
+        runs: Runs, folders such as a study's that hold some, files of predictions, or models on the Hub.
+            Seeds of one model are averaged.
+        images: The photos. Only with them does the page hold any photo or question, in its error browser.
         note: A sentence to show under the title.
+        figures: A folder for each chart as PDF and SVG, and the tables as LaTeX.
+        data: Where the runs' data is now, or else what files of predictions are scored on.
+        trust_remote_code: Run the code that comes with a model, to probe it.
     """
-    output = Path(output).expanduser()
-    if output.suffix.lower() not in (".html", ".htm"):
-        raise UpdnError(f"The report is a web page, so --output must end in .html, unlike {output}.")
-    if images and not Path(images).expanduser().exists():
-        raise UpdnError(f"{images}: no such file or folder.")
-    sections = [_Section(data, models, images).render() for data, models in _grouped(_find(runs)).items()]
-    page = render_page("report.html", sections=sections, note=note, method=METHOD, mark=COCO_MARK, coco_note=COCO_NOTE)
+    given = [runs] if isinstance(runs, str | Path) else list(runs)
+    output = check_page(output, overwrite, [*given, images, data])
+    photos = Photos(images) if images else None
+    with tempfile.TemporaryDirectory() as scratch:
+        boards, unprobed = find_boards(given, Path(scratch), data, images, device, trust_remote_code)
+        colours = charts.model_colours(board.marked(name) for board in boards for name in board.results)
+        sections = [_section(board, colours, photos, 1 / len(boards)) for board in boards]
+    for section in sections:
+        if reasons := unprobed.get(section.board.data):
+            section.left_out["probes"] = " ".join(reasons)
+    page = render_page(
+        "report.html",
+        sections=sections, note=note, colours=colours, terms=TERMS, mark=COCO_MARK, coco_note=COCO_NOTE,
+        svg=charts.page_svg, describe_origin=describe_origin,
+    )  # fmt: skip
+    if figures:
+        drawn = {(one.board.data, name): chart.panels for one in sections for name, chart in one.charts.items()}
+        write_figures(Path(figures).expanduser(), drawn, boards, overwrite)
     with replacing(output) as stream:
-        stream.write(page.encode())
+        stream.write(page.encode(errors="replace"))
     return output
 
 
-def _find(paths: str | Path | Sequence[str | Path]) -> list[FinishedRun]:
-    found: dict[Path, FinishedRun] = {}
-    for path in map(Path, [paths] if isinstance(paths, str | Path) else paths):
-        root = path.expanduser()
-        marks = sorted(root.rglob("results.json"), key=lambda mark: mark.stat().st_mtime)
-        folders = [mark.parent for mark in marks if mark.parent == root or (mark.parent / "config.json").is_file()]
-        if not folders:
-            raise UpdnError(f"{path} holds no finished run.")
-        found |= {folder.resolve(): FinishedRun(folder) for folder in folders}
-    return list(found.values())
-
-
-def _grouped(runs: list[FinishedRun]) -> dict[str, dict[str, list[FinishedRun]]]:
-    """Runs by data set and model. They are one model only if the seed is all that sets them apart."""
-    groups: dict[str, dict[str, list[FinishedRun]]] = {}
-    for run in runs:
-        record = run.record
-        data = json.dumps({name: entry["data"]["hash"] for name, entry in record["splits"].items()})
-        options = {name: value for name, value in record["options"].items() if name not in ("seed", "data")}
-        model = json.dumps([options, record["features"], record["data"]["hash"]], sort_keys=True)
-        seeds = groups.setdefault(data, {}).setdefault(model, [])
-        if all(other.record["seed"] != record["seed"] for other in seeds):
-            seeds.append(run)
-
-    def named(items: list[Any], name: Callable[[Any], str]) -> dict[str, Any]:
-        names = list(map(name, items))
-        repeats = [names[: place + 1].count(one) for place, one in enumerate(names)]
-        return {f"{one} ({n})" if n > 1 else one: item for one, n, item in zip(names, repeats, items, strict=True)}
-
-    def model_name(seeds: list[FinishedRun]) -> str:
-        record = seeds[0].record
-        return record["variant"] + (f"+{record['objective']}" if record["objective"] != "bce" else "")
-
-    by_model = [named(list(models.values()), model_name) for models in groups.values()]
-    return named(by_model, lambda models: next(iter(models.values()))[0].record["data"]["name"])
-
-
-def _optional(what: str, make: Callable[[], Any]) -> Any:
-    try:
-        return make()
-    except (UpdnError, OSError) as error:
-        logger.info("Leaving out %s: %s", what, error)
-        return None
-
-
-class _Section:
-    """The part of the page about one data set."""
-
-    def __init__(self, data: str, models: dict[str, list[FinishedRun]], images: str | Path | None):
-        self.data, self.images = data, images
-        self.models = {name + COCO_MARK * runs[0].record["coco_pretrained"]: runs for name, runs in models.items()}
-        self.probes = {
-            run: _optional(f"the probes of {run.folder.path}", run.probes) or {}
-            for runs in models.values()
-            for run in runs
-        }
-        self.results = compare(
-            {
-                (data, name): {str(run.folder.path): (run.record, self.probes[run]) for run in runs}
-                for name, runs in models.items()
-            },
-            {},
-        )
-        self.first = next(iter(models.values()))[0]
-        self.splits = self.first.record["splits"]
-        self.shifted = next((name for name in ("test", *self.splits) if name in self.splits and name != HOLDOUT), None)
-
-    def render(self) -> dict[str, Any]:
-        makers = {"accuracy": self.accuracy, "priors": self.priors, "similarity": self.similarity}
-        makers |= {"lengths": self.lengths, "curves": self.curves}
-        with charts.style():
-            figures = {name: _optional(f"the {name} figure", make) for name, make in makers.items()}
-            drawn = {name: figure and charts.svg_uri(figure) for name, figure in figures.items()}
-        return {
-            "data": self.data,
-            "record": self.first.record,
-            "shifted": self.shifted,
-            "tables": lay_out(self.results, DEFAULT_TABLES),
-            "marked": any(result["coco_pretrained"] for result in self.results),
-            "figures": drawn,
-            "flips": _optional("the examples", lambda: list(self.flips())),
-            "models": [
-                (name, runs[0].record, describe_origin(runs[0].record["features"]))
-                for name, runs in self.models.items()
-            ],
-        }
-
-    def accuracy(self) -> Any:
-        shown = {
-            "holdout (training priors)": (HOLDOUT, None),
-            f"{self.shifted}": (self.shifted, None),
-            f"{self.shifted}, other answers": (self.shifted, "other"),
-        }
-        panels, controls = {}, {}
-        for title, (split, kind) in shown.items():
-            if split not in self.splits or (kind and kind not in self.splits[split]["by_answer_type"]):
-                continue
-
-            def pick(entry: dict[str, Any], kind: str | None = kind) -> Any:
-                return entry["by_answer_type"][kind] if kind else entry["accuracy"]
-
-            points = {}
-            for name, runs in self.models.items():
-                value = np.mean([pick(run.record["splits"][split]) for run in runs])
-                bounds = [pick(self.probes[run]["splits"][split]["intervals"]) for run in runs if self.probes[run]]
-                points[name] = (value, *(np.mean(bounds, 0) if bounds else (value, value)))
-            panels[title] = points
-            controls[title] = {name: pick(scores) for name, scores in self.splits[split]["controls"].items()}
-        return charts.accuracy_chart(panels, controls) if panels else None
-
-    def priors(self) -> Any:
-        if self.shifted is None:
-            return None
-        table = self.first.splits[self.shifted]
-        types = table["question_type"].to_pylist()
-        bars = {"training": read_json(self.first.folder.priors), f"{self.shifted} (truth)": answer_priors(table)}
-        for name, runs in self.models.items():
-            answers = [answer for run in runs for answer in run.answers(self.shifted, table)]
-            bars[name] = answer_shares(types * len(runs), answers)
-        kinds = [kind for kind, _ in Counter(types).most_common() if kind in bars["training"] and kind != NO_TYPE]
-        return charts.priors_chart(kinds[:_MOST_TYPES], bars) if kinds else None
-
-    def similarity(self) -> Any:
-        sources: dict[str, Callable[[dict[str, Any]], Any]] = {
-            "a question and its keywords": lambda probes: (
-                probes["splits"].get(self.shifted or HOLDOUT, {}).get("keyword_similarity")
-            ),
-            "a question and its rephrasings": lambda probes: probes.get("rephrasings", {}).get("similarity"),
-        }
-        panels: dict[str, dict[str, np.ndarray]] = {}
-        for title, source in sources.items():
-            for name, runs in self.models.items():
-                if found := [
-                    one["histogram"] for run in runs if self.probes[run] and (one := source(self.probes[run]))
-                ]:
-                    panels.setdefault(title, {})[name] = np.sum(found, 0)
-        return charts.similarity_chart(panels) if panels else None
-
-    def lengths(self) -> Any:
-        found = self.probes[self.first].get("rephrasings")
-        return found and charts.lengths_chart(
-            {"originals": found["ori"]["lengths"], "rephrasings": found["rep"]["lengths"]}
-        )
-
-    def curves(self) -> Any:
-        return charts.curves_chart(
-            {name: [read_json(run.folder.curve) for run in runs] for name, runs in self.models.items()}
-        )
-
-    def flips(self) -> Iterator[dict[str, Any]]:
-        shown = list(self.models.items())[:_MOST_FLIPS]
-        for name, (run, *_) in shown:
-            if images := self.images or run.options["images"]:
-                yield from ({"model": name} | one for one in flip_examples(run, images, _MOST_FLIPS // len(shown)))
+def _section(board: Board, colours: charts.Colours, photos: Photos | None, share: float) -> Section:
+    section = Section(board, verdict(board), lay_out([board], DEFAULT_TABLES))
+    for name, draw in _CHARTS.items():
+        if drawn := section.attempt(name, lambda: draw(board, colours)):  # noqa: B023 - Called at once.
+            section.charts[name] = drawn
+    for run in {run.store: run for one in board.contenders.values() for run in one.runs}.values():
+        section.attempt("browser", run.require_same_photos)
+    if changed := section.left_out.get("browser"):
+        section.verdict.append(("These figures are about earlier photos or features.", changed))
+        logger.warning("%s", changed)
+    elif photos:
+        section.sample = section.attempt("browser", lambda: sample(board, photos, share))
+        if not section.sample:
+            logger.warning("Leaving out the error browser: %s", section.left_out["browser"])
+    return section

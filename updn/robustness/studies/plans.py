@@ -1,132 +1,149 @@
-"""What a study trains: read from YAML, or built in from the variant table."""
+"""What a study trains, as read from YAML."""
 
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from updn.configuration.variants import VARIANTS, get_variant
+from updn.checkpoints.plugins import plugin_name
+from updn.configuration.origin import DEFAULT_EXTRACTOR
+from updn.configuration.variants import VARIANTS
+from updn.data.features.store import FeatureStore
+from updn.data.questions.splits import public_name
 from updn.errors import UpdnError, unknown
+from updn.robustness.outsiders import outsider_name
+from updn.robustness.studies.grids import Options, grid, merged, repeated
 from updn.text import slug
-from updn.training.settings import OBJECTIVES, checked_options, merge_options, read_yaml
 
-# A table to show: its title, its models (None for all) and its kind of columns.
-TablePlan = tuple[str, list[str] | None, str]
+TablePlan = tuple[str, list[str] | None, str]  # A table's title, its models (None for all) and its kind of columns.
 
 DEFAULT_TABLES: list[TablePlan] = [
-    ("Accuracy", None, "accuracy"),
+    ("Ranking", None, "ranking"),
+    ("Accuracy and differences", None, "accuracy"),
     ("Accuracy by answer type", None, "answer_types"),
+    ("Accuracy by slice", None, "slices"),
     ("The question type alone, and swapped images", None, "shortcuts"),
     ("Rephrasings", None, "rephrasings"),
     ("Similarity of encoded questions", None, "similarity"),
 ]
-_PAPER_TABLES = {
-    1: ("question encoders", "answer_types"),
-    2: ("pooling and direction in the GRU", "accuracy"),
-    3: ("position encodings and the 1-D CNN", "accuracy"),
-    4: ("the question type alone", "shortcuts"),
-    5: ("vision-language pretraining", "accuracy"),
-    6: ("the number of layers", "size"),
-    7: ("Transformer against GAT", "accuracy"),
-    8: ("GAT's attention", "accuracy"),
-}
-BUILT_IN = ("question-encoders", *(f"table{number}" for number in _PAPER_TABLES), "rephrasings")
+SEEDS = [0, 1, 2]
+_NOT_A_STUDYS = {"seed", "output", "data", "overwrite"}
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One model of a study, trained once for each data set and seed."""
+    """One model of a study, trained once for each data set, seed and setting of its grid."""
 
     name: str
-    options: dict[str, Any]
+    options: Options  # A list in place of one value is a sweep.
     seeds: list[int]
     base: str | None = None  # The model to compare it with, if not its table's first.
 
 
 @dataclass(frozen=True)
+class Outsider:
+    """A row that the study does not train: a saved model, anyone's on the Hub, or a file of predictions."""
+
+    name: str
+    source: str
+    splits: list[str] = field(default_factory=list)  # By default, all for a model, and the test for a file.
+    data: str | None = None  # The name of the only data set that it answers.
+    base: str | None = None
+    options: Options = field(default_factory=dict)  # Only those that say where the data and photos are count.
+
+
+@dataclass(frozen=True)
 class Plan:
     name: str
-    entries: list[Entry]
+    entries: list[Entry | Outsider]
     data: dict[str, str] = field(default_factory=dict)
     tables: list[TablePlan] = field(default_factory=lambda: DEFAULT_TABLES)
+    select: bool = False  # Whether the holdout chooses one setting of each grid.
+    probes: bool = True
+    published: bool = False  # Whether to add the table of the objectives' published figures.
 
 
-def read_plan(study: str | Path | dict[str, Any]) -> Plan:
-    if isinstance(study, dict):
-        return _plan("study", study, "The study")
-    if Path(study).expanduser().is_file():
-        return _plan(slug(Path(study).stem), read_yaml(study), str(study))
-    if study not in BUILT_IN:
-        raise UpdnError(f"{study} is not a YAML file or a built-in study ({', '.join(BUILT_IN)}).")
-    return _rephrasings() if study == "rephrasings" else _question_encoders(str(study))
+def parse_plan(name: str, content: Mapping[str, Any], label: str, folder: Path, overrides: Options) -> Plan:
+    """Any key that is not the study's own is an option of `updn train`. Files may be named from `folder`."""
+    shared = _keys(content)
+    variants, objectives = (_listed(shared.pop(key, None)) for key in ("variants", "objectives"))
+    seeds, base, data = shared.pop("seeds", SEEDS), shared.pop("base", None), shared.pop("data", None)
+    select, probes, published = shared.pop("select", None), shared.pop("probes", True), shared.pop("published", False)
+    entries: list[Entry | Outsider] = []
+    try:
+        if select not in (None, "holdout"):
+            raise UpdnError(f"`select` can only be holdout, not {select!r}: no setting is chosen by a test.")
+        if not (isinstance(probes, bool) and isinstance(published, bool)):
+            raise UpdnError("`probes` and `published` are true or false.")
+        for item in variants or [{}]:
+            own = {"base": base} | (_keys(item) if isinstance(item, Mapping) else {_kind(item, folder): item})
+            if own.keys() & {"model", "predictions"}:
+                entries.append(_outsider(own, shared, folder))
+            else:
+                entries += _entries({"seeds": seeds, "objectives": objectives} | own, shared, folder, overrides)
+        names = [entry.name for entry in entries]
+        if twice := repeated([slug(name).lower() for name in names]):
+            raise UpdnError(f"two models have the same name, {names[twice]}. Give one a `name`.")
+    except UpdnError as error:
+        raise UpdnError(f"{label}: {error}") from None
+    return Plan(name, entries, named_data(data or {}), DEFAULT_TABLES, bool(select), probes, published)
 
 
-def _question_encoders(name: str) -> Plan:
-    numbers = list(_PAPER_TABLES) if name == "question-encoders" else [int(name.removeprefix("table"))]
-    tables: list[TablePlan] = []
-    for number in numbers:
-        title, kind = _PAPER_TABLES[number]
-        rows = sorted(
-            (v.name for v in VARIANTS.values() if number in v.tables), key=lambda row: row == "gat" and number != 8
-        )
-        tables.append((f"Table {number}: {title}", rows, kind))
-        if kind != "accuracy" and number == 1:
-            tables.append(("Table 1: overall", rows, "accuracy"))
-    names = dict.fromkeys(row for _, rows, _ in tables for row in rows or ())
-    return Plan(
-        name, [Entry(row, {"variant": row, "recipe": "encoders-paper"}, [0, 1, 2]) for row in names], {}, tables
-    )
+def _kind(item: object, folder: Path) -> str:
+    """Whether a bare item of `variants` is one to train, or a model or file that is there already."""
+    if not isinstance(item, str | Path) or item in VARIANTS or re.search(r":\w+$", str(item)):
+        return "variant"
+    return "model" if "/" in str(item) or Path(_located(item, folder)).expanduser().exists() else "variant"
 
 
-def _rephrasings() -> Plan:
-    entries = [
-        Entry(
-            v.name, {"variant": v.name, "recipe": recipe}, [0, 1, 2], "lxmert-scratch" if recipe == "lxmert" else "gru"
-        )
-        for v in VARIANTS.values()
-        if v.ori and (recipe := "lxmert" if v.encoder == "lxmert" else "butd")
+def _outsider(own: Options, shared: Options, folder: Path) -> Outsider:
+    source = _located(own.pop("model", None) or own.pop("predictions", ""), folder)
+    name = own.pop("name", None) or outsider_name(source)
+    splits, data, base = _listed(own.pop("split", None)), own.pop("data", None), own.pop("base")
+    shared = shared | ({"images": own.pop("images")} if "images" in own else {})
+    if own:
+        raise unknown(f"option of {name}, which is not trained,", min(own), ["name", "split", "data", "images", "base"])
+    return Outsider(str(name), str(source), list(map(str, splits)), _text(data), _text(base), shared)
+
+
+def _entries(own: Options, shared: Options, folder: Path, overrides: Options) -> Iterator[Entry]:
+    """One item of `variants`, crossed with its objectives."""
+    title, base, seeds = own.pop("name", None), _text(own.pop("base")), checked_seeds(own.pop("seeds"))
+    objectives = [
+        _keys(one) if isinstance(one, Mapping) else {"objective": one} for one in _listed(own.pop("objectives"))
     ]
-    tables: list[TablePlan] = [
-        ("Table 1: accuracy by answer type", None, "answer_types"),
-        ("Table 1: relative gain and consensus", None, "rephrasings"),
-        ("Figure 2 and the keyword experiment", ["gru", "sbert"], "similarity"),
-    ]
-    return Plan("rephrasings", entries, {}, tables)
+    for item in objectives or [{}]:
+        suffix, options = item.pop("name", None), merged(shared, own, item)
+        if options.keys() & _NOT_A_STUDYS:
+            raise UpdnError("a study sets each run's seed, data and output itself. List seeds under `seeds`.")
+        options |= {key: _located(options[key], folder) for key in ("variant", "objective") if key in options}
+        if not options.keys() & {"variant", "init"}:
+            options["variant"] = _default_variant(grid(merged(options, overrides))[0][1])
+        variant, objective = options.get("variant", options.get("init")), options.get("objective")
+        if title is None and isinstance(variant, list):
+            raise UpdnError("a model whose `variant` is a list needs a `name`.")
+        name = str(title or (plugin_name(variant) if "variant" in options else public_name(variant)))
+        if suffix or (objective not in (None, "bce") and not isinstance(objective, list)):
+            name += f"+{suffix or plugin_name(objective)}"
+        yield Entry(name, options, seeds, base)
 
 
-def _plan(name: str, content: dict[str, Any], label: str) -> Plan:
-    """Any key that is not the study's own is an option of `updn train`."""
-    content = {str(key).strip().lower().replace("-", "_"): value for key, value in content.items()}
-    variants, objectives = (_listed(content.pop(key, None)) for key in ("variants", "objectives"))
-    seeds, base, data = (_listed(content.pop("seeds", [0, 1, 2])), content.pop("base", None), content.pop("data", None))
-    if not variants:
-        raise UpdnError(f"{label}: list the models under `variants`, such as `variants: [gru, gat]`.")
-    shared, entries = checked_options(content, f"{label}: "), []
-    for item in variants:
-        own = dict(item) if isinstance(item, dict) else {"variant": item}
-        title, own_seeds = own.pop("name", None), _listed(own.pop("seeds", seeds))
-        own_objectives = _listed(own.pop("objectives", objectives))
-        options = merge_options(shared, checked_options(own, f"{label}: "))
-        if options.keys() & {"seed", "output", "data", "overwrite"}:
-            raise UpdnError(f"{label}: a study sets each run's seed, data and output itself. List seeds under `seeds`.")
-        if not own_seeds or not all(type(seed) is int for seed in own_seeds):
-            raise UpdnError(f"{label}: `seeds` must be a list of whole numbers, such as [0, 1, 2].")
-        variant = get_variant(str(options.get("variant"))).name
-        for objective in own_objectives or [options.get("objective", "bce")]:
-            if objective not in OBJECTIVES:
-                raise unknown("objective", objective, OBJECTIVES)
-            full = str(title or variant) + (f"+{objective}" if objective != "bce" else "")
-            entries.append(Entry(full, options | {"objective": objective}, list(dict.fromkeys(own_seeds)), base))
-    if len({slug(entry.name).lower() for entry in entries}) < len(entries):
-        raise UpdnError(f"{label}: two models have the same name. Give one a `name`.")
-    if base is not None and base not in [entry.name for entry in entries]:
-        raise unknown("base model", base, [entry.name for entry in entries])
-    return Plan(name, entries, named_data(data or {}))
+def _default_variant(options: Options) -> str:
+    """The one that `updn train` would take for these features."""
+    from updn.checkpoints.extractors import extractor_origin
+    from updn.training.starting_point import default_variant
+
+    if "features" in options:
+        return default_variant(FeatureStore(options["features"]).origin)
+    return default_variant(extractor_origin(options.get("extractor", DEFAULT_EXTRACTOR)))
 
 
-def _listed(value: Any) -> list[Any]:
-    if isinstance(value, str):
-        return value.replace(",", " ").split()
-    return [] if value is None else value if isinstance(value, list) else [value]
+def checked_seeds(seeds: object) -> list[int]:
+    numbers = [int(seed) if isinstance(seed, str) and seed.isdecimal() else seed for seed in _listed(seeds)]
+    if not numbers or not all(type(seed) is int for seed in numbers):
+        raise UpdnError("`seeds` must be a list of whole numbers, such as [0, 1, 2].")
+    return list(dict.fromkeys(numbers))
 
 
 def named_data(data: Any) -> dict[str, str]:
@@ -139,6 +156,29 @@ def named_data(data: Any) -> dict[str, str]:
             name, _, source = item.partition("=")
             plain = Path(item).expanduser().exists() or not source
             pairs.append((Path(item).resolve().name.partition(".")[0], item) if plain else (name, source))
-    if len({slug(name).lower() for name, _ in pairs}) < len(pairs):
+    if repeated([slug(name).lower() for name, _ in pairs]):
         raise UpdnError("Two data sets have the same name. Name them with --data NAME=DATA.")
     return dict(pairs)
+
+
+def _keys(content: Mapping[Any, Any]) -> Options:
+    return {str(key).strip().lower().replace("-", "_"): value for key, value in content.items() if value is not None}
+
+
+def _listed(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
+    return [] if value is None else list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _located(name: Any, folder: Path) -> Any:
+    """A file, or a plug-in's `FILE.py:CLASS`, that is beside the study if it is not in the working folder."""
+    if isinstance(name, list):
+        return [_located(one, folder) for one in name]
+    if not isinstance(name, str) or not Path(file := re.sub(r":\w+$", "", name)).suffix:
+        return name
+    return str(folder / name) if not Path(file).expanduser().exists() and (folder / file).is_file() else name

@@ -1,103 +1,203 @@
 """Train variants × data sets × seeds, probe each run, and write the comparison."""
 
-import gc
 import logging
-from collections.abc import Callable, Sequence
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import BrokenExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from updn.data.features.store import FeatureStore
 from updn.data.questions.loading import load_tables
-from updn.errors import UpdnError, brief
-from updn.outputs import read_json
+from updn.errors import UpdnError
 from updn.processes import on_main
-from updn.robustness.finished_run import FinishedRun
-from updn.robustness.studies.comparison import compare
-from updn.robustness.studies.files import write_study
-from updn.robustness.studies.plans import named_data, read_plan
-from updn.runs.folder import RunFolder
+from updn.robustness.contenders import Contender, gather_seeds
+from updn.robustness.finished_run import Inputs, Shelf
+from updn.robustness.messages import described, without_folders
+from updn.robustness.outsiders import answer_outside
+from updn.robustness.studies.built_in import read_plan
+from updn.robustness.studies.comparison import Board, spread
+from updn.robustness.studies.files import check_study_files, write_study
+from updn.robustness.studies.grids import Options, merged
+from updn.robustness.studies.jobs import Job, Outcome, do_job, mark_outdated, plan_jobs
+from updn.robustness.studies.plans import Outsider, Plan, checked_seeds, named_data
+from updn.robustness.studies.results import STUDY_VERSION, Candidate, Failure, Summary
+from updn.robustness.studies.tables import lay_out, published_tables, selection_tables
+from updn.robustness.studies.workers import Workers, worker_environments
 from updn.runs.record import RunRecord
 from updn.text import slug
-from updn.training.describing import public_options
-from updn.training.run import run_training
-from updn.training.settings import Settings, checked_options, make_settings, merge_options
+from updn.training.settings import checked_options
 
 logger = logging.getLogger(__name__)
-
-STUDY_VERSION = 1
 
 
 def conduct_study(
     render_card: Callable[[RunRecord], str],
     study: str | Path | dict[str, Any],
     output: str | Path,
-    data: Any = None,
-    seeds: Sequence[int] | None = None,
-    **options: Any,
-) -> dict[str, Any]:
+    data: Any,
+    seeds: Sequence[int] | None,
+    jobs: int | None,
+    dry_run: bool,
+    overwrite: bool,
+    probes: bool | None,
+    options: Options,
+) -> Summary:
     """`updn.run_study`, given what writes a run's card."""
-    plan, output, options = read_plan(study), Path(output).expanduser(), checked_options(options)
-    sources = named_data(data) if data else plan.data
-    if not sources:
+    options = {name: value for name, value in options.items() if value is not None}
+    plan, output = read_plan(study, options), Path(output).expanduser()
+    plan = replace(plan, data=named_data(data) if data else plan.data, probes=plan.probes if probes is None else probes)
+    if not plan.data:
         raise UpdnError("Name the data with --data, or under `data` in the study.")
-    if output.exists() and not (output / "runs").is_dir() and any(output.glob(f"{plan.name}.[jcmt]*")):
-        raise UpdnError(
-            f"{output} holds files named {plan.name} that the results would replace. Choose another folder."
+    planned = plan_jobs(plan, output, checked_seeds(seeds) if seeds else None, options)
+    work = _Study(plan, output, options, overwrite)
+    outdated = on_main(lambda: work.check(planned, refuse=not (overwrite or dry_run)))
+    planned = [replace(job, outdated=job.path in outdated) for job in planned]
+    summary: Summary = {"format_version": STUDY_VERSION, "study": plan.name, "results": [], "failures": []}
+    if dry_run:
+        summary["planned"] = [
+            {"data": j.data, "model": j.name, "seed": j.settings.seed, "run": j.path.as_posix(), "state": j.state}
+            for j in planned
+        ] + [
+            {"data": name, "model": row.name, "seed": 0, "run": path.as_posix(), "state": "not trained"}
+            for name, row, path in work.outsiders
+        ]
+        return summary
+    on_main(lambda: check_study_files(output, plan.name, overwrite, work.inputs))
+    if any(getattr(one, "__module__", "") == "__main__" for j in planned for one in vars(j.settings).values()):
+        jobs = 1  # No other process can import a class from the user's script.
+    with Workers(worker_environments(jobs, all(job.settings.device in ("auto", "cuda") for job in planned))) as workers:
+        run = partial(
+            work.run, workers, partial(do_job, render_card=render_card, probes=plan.probes, overwrite=overwrite)
         )
-    jobs = []
-    for name, source in sources.items():
-        for entry in plan.entries:
-            merged = merge_options(entry.options, options)
-            recipe = [merged["recipe"]] if merged.get("recipe", "default") != "default" else []
-            for seed in dict.fromkeys(seeds or entry.seeds):
-                path = Path("runs", slug(name), "-".join([slug(entry.name), *recipe]), f"seed{seed}")
-                settings = make_settings(**merged, data=source, seed=seed, output=output / path)
-                jobs.append((name, entry, path, settings))
-    on_main(lambda: _check_inputs([job[-1] for job in jobs]))
-
-    done: dict[tuple[str, str], dict[str, Any]] = {}
-    failures = []
-    for number, (name, entry, path, settings) in enumerate(jobs, 1):
-        logger.info("Run %d of %d: %s on %s, seed %d", number, len(jobs), entry.name, name, settings.seed)
-        try:
-            done.setdefault((name, entry.name), {})[path.as_posix()] = _finished(settings, render_card)
-        except Exception as error:  # Whatever it is, the other runs may still succeed.
-            message = str(error) if isinstance(error, UpdnError) else f"{type(error).__name__}: {brief(error)}"
-            logger.error("%s failed: %s", path, message)
-            failures.append({"data": name, "model": entry.name, "seed": settings.seed, "error": message})
-        gc.collect()
-    results = compare(done, {entry.name: entry.base for entry in plan.entries})
-    summary = {"format_version": STUDY_VERSION, "study": plan.name, "results": results, "failures": failures}
-    on_main(lambda: write_study(summary, plan.tables, output))
-    return summary
+        swept = [job for job in planned if plan.select and job.setting]
+        chosen = work.select(swept, run(swept, holdout_only=True))
+        final = [job for job in planned if job not in swept or job in chosen]
+        run(final, holdout_only=False)
+    return on_main(lambda: work.conclude(summary, final))
 
 
-def _check_inputs(runs: list[Settings]) -> None:
-    """Refuse at once what would fail every run, and finished runs that are not the ones asked for."""
-    for source, settings in {source: one for one in runs for source in (one.data, *one.eval_data)}.items():
-        load_tables(str(source), settings.column)
-    digests = {path: FeatureStore(path).digest for path in {one.features for one in runs} if path}
-    for settings in runs:
-        folder = RunFolder(str(settings.output))
-        if folder.finished:
-            before, now = folder.record()["options"], public_options(settings)
-            changed = [
-                name for name in sorted((before.keys() | now.keys()) - {"data"}) if before.get(name) != now.get(name)
-            ]
-            if (
-                settings.features
-                and read_json(folder.settings)["identity"]["features"]["hash"] != digests[settings.features]
-            ):
-                changed.append("features")
-            if changed:
-                raise UpdnError(f"{folder.path} was trained with other {', '.join(changed)}. Choose another --output.")
+class _Study:
+    def __init__(self, plan: Plan, output: Path, options: Options, overwrite: bool):
+        self.plan, self.output, self.options, self.overwrite = plan, output, options, overwrite
+        self.shelf: Shelf = {}
+        self.failures: list[Failure] = []
+        self.candidates: list[Candidate] = []
+        self.outsiders = [
+            (data, row, Path("runs", slug(data), slug(row.name), "answers"))
+            for data in plan.data
+            for row in plan.entries
+            if isinstance(row, Outsider) and row.data in (None, data)
+        ]
+        self.inputs = [*plan.data.values(), *(row.source for _, row, _ in self.outsiders)]
+
+    def check(self, jobs: list[Job], refuse: bool) -> set[Path]:
+        """Refuse at once what would fail every run. Returns the finished runs that are not the ones asked for."""
+        for source, job in {source: j for j in jobs for source in (j.settings.data, *j.settings.eval_data)}.items():
+            load_tables(str(source), job.settings.column)
+        for path in {job.settings.features for job in jobs if job.settings.features}:
+            FeatureStore(path)
+        outdated = set()
+        for job, changed in mark_outdated(jobs, self.shelf):
+            if changed and refuse:
+                raise UpdnError(
+                    f"{job.folder.path} was trained with other {', '.join(changed)}. "
+                    "Choose another --output, or pass --overwrite to train such runs again."
+                )
+            outdated |= {job.path} if changed else set()
+        return outdated
+
+    def run(self, workers: Workers, work: Callable[..., Outcome], jobs: list[Job], holdout_only: bool) -> list[Outcome]:
+        def is_done(job: Job) -> bool:
+            return job.state == "finished" and (holdout_only or not self.plan.probes or job.folder.probes.is_file())
+
+        def around(job: Job, do: Callable[[Job], Outcome]) -> Outcome:
+            label = f"{job.name} on {job.data}, seed {job.settings.seed}"
+            logger.info("Run %d of %d: %s", left.index(job) + 1, len(left), label)
+            try:
+                outcome = do(job)
+            except BrokenExecutor:
+                outcome = Outcome(error="Its process was killed, perhaps for lack of memory.")
+            if outcome.error:
+                logger.error("%s failed: %s", label, outcome.error)
+            return outcome
+
+        done = on_main(lambda: [is_done(job) for job in jobs])
+        left = [job for job, one in zip(jobs, done, strict=True) if not one]
+        worked = iter(workers.map(partial(work, holdout_only=holdout_only), left, around))
+        outcomes = [
+            Outcome.of(job.folder.record()) if one else next(worked) for job, one in zip(jobs, done, strict=True)
+        ]
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if outcome.error:
+                self._fail(job.data, job.name, job.settings.seed, outcome.error, vars(job.settings).values())
+        return outcomes
+
+    def select(self, jobs: list[Job], outcomes: list[Outcome]) -> list[Job]:
+        """The jobs of each grid's best setting. One with a failed seed is out, and the first wins a tie."""
+        grids: dict[tuple[str, str], dict[str, list[tuple[Job, Any]]]] = {}
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            grids.setdefault((job.data, job.entry.name), {}).setdefault(job.name, []).append((job, outcome.holdout))
+        chosen = []
+        for (data, model), grid in grids.items():
+            whole = [seeds for seeds in grid.values() if all(value is not None for _, value in seeds)]
+            best = max(whole, key=lambda seeds: statistics.fmean(value for _, value in seeds), default=[])
+            chosen += [job for job, _ in best]
+            self.candidates += [
+                Candidate(
+                    data=data, model=model, setting=seeds[0][0].setting,
+                    holdout=spread([value for _, value in seeds]), chosen=seeds is best,
+                )
+                for seeds in whole
+            ]  # fmt: skip
+        return chosen
+
+    def conclude(self, summary: Summary, jobs: list[Job]) -> Summary:
+        """Compare the finished runs, and write the tables unless failures would take rows from them."""
+        current = [job for job, changed in mark_outdated(jobs, self.shelf) if job.folder.finished and not changed]
+        rows = [Contender(job.name, [job.reopen(self.shelf)], job.entry.base, job.data) for job in current]
+        entries = [job.entry.name for job in current]
+        for data, row, path in self.outsiders:
+            like = next((one.runs[0] for one in rows if one.data == data), None)
+            given = merged(row.options, self.options)
+            options = checked_options(
+                {key: given.get(key) for key in (*Inputs._fields, "device", "trust_remote_code") if key in given}
+            )
+            where = {"eval_data": [], "features": None, "images": None, "column": {}, "data": self.plan.data[data]}
+            inputs = Inputs(**{name: options.pop(name, default) for name, default in where.items()})
+            try:
+                logger.info("Scoring %s on %s", row.name, data)
+                run = answer_outside(
+                    row.source, self.output / path, inputs, like, row.splits, self.plan.probes, **options
+                )
+                rows.append(Contender(row.name, [run], row.base, data))
+                entries.append(row.name)
+            except Exception as error:  # Whatever it is, the other rows stand.
+                logger.error("%s on %s failed: %s", row.name, data, described(error))
+                self._fail(data, row.name, 0, described(error), inputs)
+        order = [entry.name for entry in self.plan.entries]
+        rows = [row for _, row in sorted(zip(entries, rows, strict=True), key=lambda pair: order.index(pair[0]))]
+        by_data = {data: gather_seeds(row for row in rows if row.data == data) for data in self.plan.data}
+        boards = [Board(data, found, self.output) for data, found in by_data.items() if found]
+        summary["results"] = [result for board in boards for result in board.results.values()]
+        summary |= {"failures": self.failures, "selection": self.candidates}
+
+        earlier = check_study_files(self.output, self.plan.name, self.overwrite, self.inputs)
+        failed = {(one["data"], one["model"], one["seed"]) for one in self.failures}
+        before = _runs_of(earlier) if earlier else set()
+        if (failed & before) - _runs_of(summary) or (before and not boards):
+            logger.warning("Runs that the tables list have failed, so the tables stay as they were.")
+            return summary
+        tables = lay_out(boards, self.plan.tables) + selection_tables(self.candidates)
+        tables += published_tables(boards) if self.plan.published else []
+        return summary | {"files": write_study(summary, tables, self.output)}
+
+    def _fail(self, data: str, model: str, seed: int, error: str, paths: Iterable[object]) -> None:
+        message = without_folders(error, [self.output, *self.inputs, *paths])
+        self.failures.append({"data": data, "model": model, "seed": seed, "error": message})
 
 
-def _finished(settings: Settings, render_card: Callable[[RunRecord], str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A run's record and probes, training it if it is not finished."""
-    if not on_main(lambda: RunFolder(str(settings.output)).finished):
-        run_training(settings, render_card)
-    moved = {name: getattr(settings, name) for name in ("data", "eval_data", "features", "column")}
-    run = FinishedRun(str(settings.output), **{name: value for name, value in moved.items() if value})
-    run.splits  # noqa: B018 - Raises if the data has changed since.
-    return run.record, run.probes()
+def _runs_of(summary: Summary) -> set[tuple[str, str, int]]:
+    return {(result["data"], result["model"], seed) for result in summary["results"] for seed in result["seeds"]}

@@ -1,0 +1,123 @@
+"""What a comparison shows, in a few sentences made from its figures."""
+
+import statistics
+from contextlib import suppress
+
+from updn.errors import UpdnError
+from updn.metrics.priors import control_accuracies
+from updn.metrics.results import CONTROLS, Difference
+from updn.outputs import read_json
+from updn.robustness.pairing import shown_count
+from updn.robustness.studies.comparison import WORSE, Board
+from updn.robustness.studies.tables import control_figure
+
+Finding = tuple[str, str]  # A claim, and the figures behind it.
+
+
+def verdict(board: Board) -> list[Finding]:
+    if not board.ranked_by:
+        return [("No split was scored.", "Train with a holdout or a test split to compare models.")]
+    best, *rest = board.ranking
+    figures = board.results[best]["figures"]
+    splits = [split for split in board.ranked_by if split in figures]
+    scores = " and ".join(f"{figures[s]['mean']:.1f}%{shown_count(figures[s].get('count'))} on the {s}" for s in splits)
+    ranked = [name for name in rest if WORSE in board.results[name]["figures"]]
+    if ranked:
+        lead = figures[WORSE]["mean"] - board.results[ranked[0]]["figures"][WORSE]["mean"]
+        claim = f"{board.marked(best)} {'is the best' if lead > 0 else 'ties for best'} of {len(ranked) + 1} models."
+        measure = "By the worse of the two, it" if len(splits) > 1 else "It"
+        findings = [(claim, f"It scores {scores}. {measure} leads {ranked[0]} by {lead:.1f} points.")]
+    else:
+        findings = [(f"{board.marked(best)} scores {scores or 'on other splits only'}.", "")]
+    base = board.results[best]["base"]
+    unranked = [name for name in rest if name not in ranked]
+    for other in dict.fromkeys([*ranked[:1], *[base] * (base != best), *unranked[:2]]):
+        findings += _against(board, best, other, other == base, splits)
+    findings += [_guessing(board, best, splits), _photo(board, best, splits)] if splits else []
+    if board.results[best]["coco_pretrained"]:
+        findings.append(
+            ("It may have seen the test.", "Its weights were trained on COCO, so they can't be tested on it.")
+        )
+    if any(board.results[name]["trained"] and len(board.results[name]["seeds"]) == 1 for name in [best, *ranked[:1]]):
+        findings.append(("One seed is weak evidence.", "Intervals from one run leave out the luck of training."))
+    return findings
+
+
+def _points(split: str, found: Difference) -> str:
+    return "{difference:+z.1f} points on the {split} (95% interval {low:+z.1f} to {high:+z.1f})".format(
+        split=split, **found
+    )
+
+
+def _where(splits: list[str]) -> str:
+    return " and ".join(f"the {split}" for split in splits)
+
+
+def _against(board: Board, best: str, other: str, is_base: bool, splits: list[str]) -> list[Finding]:
+    name = f"the base {board.marked(other)}" if is_base else board.marked(other)
+    gains = {split: gain for split in splits if (gain := board.gain(best, other, split))}
+    paired = {split: found for split in gains if (found := board.paired(best, other, split))}
+    if not paired:
+        text = ", and ".join(f"{gain['mean']:+z.1f} points on the {split}" for split, gain in gains.items())
+        claim = f"Against {name}, the noise is unknown."
+        return [(claim, f"It is {text}, but an interval needs the data and both models' answers.")] if gains else []
+    states = {
+        "ahead beyond noise": [split for split, one in paired.items() if one["low"] > 0],
+        "behind beyond noise": [split for split, one in paired.items() if one["high"] < 0],
+        "within noise": [split for split, one in paired.items() if one["low"] <= 0 <= one["high"]],
+    }
+    found = ", and ".join(f"{state} on {_where(where)}" for state, where in states.items() if where)
+    claim = f"Against {name}, it is {found}."
+    return [(claim, f"The paired difference is {', and '.join(_points(*item) for item in paired.items())}.")]
+
+
+def _guessing(board: Board, best: str, splits: list[str]) -> Finding:
+    """Against the better of the prior and the coin toss. The inverse prior is no guess: it has to know the shift."""
+    contender, parts, clear = board.contenders[best], [], {}
+    for split in splits:
+        known = {
+            one: value for one in ("prior", "coin_toss") if (value := control_figure(board, one, split)) is not None
+        }
+        if not known:
+            return "Whether it beats guessing can't be told.", "The data has no training split to take the priors from."
+        control = max(known, key=known.__getitem__)
+        gain = board.results[best]["figures"][split]["mean"] - known[control]
+        text = f"{gain:+z.1f} points on the {split}"
+        with suppress(UpdnError):
+            questions, priors = contender.runs[0].questions[split], read_json(contender.runs[0].folder.priors)
+            found = questions.difference(control_accuracies(questions.table, priors)[control], contender.scores(split))
+            text, clear[split] = _points(split, found), found["low"] > 0
+        parts.append(f"Against the {CONTROLS[control]}, it is {text}.")
+    beaten, unclear = [split for split in clear if clear[split]], [split for split in clear if not clear[split]]
+    if not clear:
+        claim = "Without the data, its lead over guessing has no interval."
+    elif beaten and unclear:
+        claim = f"It beats guessing on {_where(beaten)}, but not clearly on {_where(unclear)}."
+    else:
+        claim = "It beats guessing." if beaten else "It does not beat guessing."
+    return claim, " ".join(parts)
+
+
+def _photo(board: Board, best: str, splits: list[str]) -> Finding:
+    runs, figures = board.contenders[best].runs, board.results[best]["figures"]
+    for split in sorted(splits, key=lambda split: -figures[split]["count"]):
+        found = []
+        for run in runs:
+            own = run.record.get("verdict")
+            recorded = own["over_swapped"] if own and own["split"] == split else None
+            found.append(run.probes.get("splits", {}).get(split, {}).get("over_swapped") or recorded)
+        if all(found):
+            clear, mean = sum(one["low"] > 0 for one in found), statistics.fmean(one["difference"] for one in found)
+            claim = "It uses the photo." if 2 * clear > len(found) else "It shows no clear use of the photo."
+            seeds = f"{mean:+z.1f} points on the {split}, beyond noise in {clear} of {len(found)} seeds"
+            return (
+                claim,
+                f"The right photo, against another, is worth {seeds if len(found) > 1 else _points(split, found[0])}.",
+            )
+    if split := next((split for split in splits if f"{split}/swapped" in figures), ""):
+        gain = figures[split]["mean"] - figures[f"{split}/swapped"]["mean"]
+        return (
+            f"The right photo is worth {gain:+z.1f} points on the {split}.",
+            "This probe was saved without an interval.",
+        )
+    return "Whether it uses the photo can't be told.", "That takes the model itself, to ask it about other photos."

@@ -22,6 +22,12 @@ class Origin(TypedDict, total=False):
 DEFAULT_EXTRACTOR = "facebook/dinov2-small"
 BOTTOM_UP = "bottom-up"
 EXTRACTOR_FOLDER = "extractor"
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+
+
+def extractor_files(origin: Origin) -> list[str]:
+    """What a copy of the extractor holds."""
+    return ["config.json", "preprocessor_config.json", "model.safetensors", *TOKENIZER_FILES * ("shared" in origin)]
 
 
 def is_extracted(origin: Origin | None) -> bool:

@@ -64,6 +64,8 @@ def test_nothing_is_replaced_unasked(command, cli, tmp_path):
     assert "--overwrite" in cli(*command, tmp_path / "out.csv", fails=True)
     assert "is an input" in cli(*command, tmp_path / "in.csv", "--overwrite", fails=True)
     assert (tmp_path / "out.csv").read_text() == "mine"
+    for _ in range(2):
+        cli(*command, tmp_path / "photos" / "out.csv", "--overwrite")
 
 
 @pytest.mark.parametrize("name", ["gone.png", "broken.png"])

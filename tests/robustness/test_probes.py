@@ -133,7 +133,8 @@ def test_evaluate_writes_the_named_format_and_never_over_an_input(run, world, cl
     command = "evaluate", run, "--data", data, "--features", world.extracted, "--overwrite", "--predictions"
     cli(*command, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text("utf-8-sig").splitlines()[:2] == ["question_id,answer", "600,red"]
-    assert "is an input" in cli(*command, data / "test.jsonl", fails=True)
+    for read in data / "test.jsonl", run / "config.json", run / "model.safetensors":
+        assert "is an input" in cli(*command, read, fails=True)
     assert (data / "test.jsonl").read_bytes() == (world.data / "test.jsonl").read_bytes()
 
 
@@ -144,6 +145,7 @@ def test_evaluate_skips_bad_photos_only_when_asked(run, world, cli, tmp_path):
     (tmp_path / "ids.json").write_text("[600, 620, 621]")
     command = "evaluate", run, "--data", world.data, "--images", photos, "--slice", f"mine={tmp_path / 'ids.json'}"
     assert "--skip-bad" in cli(*command, fails=True)
+    assert "is an input" in cli(*command, "--predictions", photos / "0.png", "--overwrite", fails=True)
     entry = json.loads(cli(*command, "--skip-bad", "--probes", "--json", "--rule", "exact"))
     assert (entry["count"], entry["without_image"], entry["slices"]["mine"]["count"]) == (54, 6, 2)
     assert entry["rule"] == "exact" and entry["coverage"][-1]["accuracy"] == pytest.approx(entry["accuracy"])

@@ -55,8 +55,8 @@ def _evaluation(entry: "Evaluation") -> list[str]:
         lines.append(f"Left out {entry['without_image']:,} questions whose photo is missing or unreadable.")
     if "calibration" in entry:
         kind = "calibrated" if entry["calibration"]["calibrated"] else "uncalibrated"
-        rows = [[f"{p['min_confidence']:.2f}", p["coverage"], p["accuracy"]] for p in entry["coverage"]]
-        lines += ["", display.table(rows, ["confidence from", "coverage, %", "accuracy, %"])]
+        rows = [[p["min_confidence"], p["coverage"], p["accuracy"]] for p in entry["coverage"]]
+        lines += ["", display.table(rows, ["confidence from", "coverage, %", "accuracy, %"], digits=2)]
         lines.append(f"Expected calibration error: {entry['calibration']['ece']:.3f} ({kind} scores)")
         answered = entry["answered"]
         line = "Abstaining below {min_confidence:g}, it answers {coverage:.1f}% of the questions".format(**answered)

@@ -39,7 +39,7 @@ class OwnAnswerer(Answerer):
             return super().description
         record = self._run.record()
         return (
-            f"Answers come from a {record['variant']} model that was trained on {record['data']['name']}, "
+            f"Answers come from a model ({record['variant']}) that was trained on {record['data']['name']}, "
             f"and knows {record['answers']:,} answers."
         )
 

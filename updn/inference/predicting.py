@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,10 @@ from updn.data.questions.writing import check_format, write_table
 from updn.errors import UpdnError
 from updn.inference import MIN_CONFIDENCE
 from updn.inference.answerer import Answers, Request, check_options, question_fault
+from updn.inference.destination import check_table_output
 from updn.inference.frames import InHand, extended, read_frame
 from updn.inference.images import DataImages, GivenPhotos, Images
-from updn.inference.inputs import data_files, model_files
 from updn.inference.opening import open_model
-from updn.outputs import check_output
 from updn.processes import on_main
 
 logger = logging.getLogger(__name__)
@@ -63,8 +61,7 @@ def predict(
     request = Request.of(top_k, answers, progress="answering")
     if output:
         check_format(output)
-        read = chain(model_files(model), data_files(data, images, columns), [features])
-        path = on_main(lambda: check_output(output, overwrite=overwrite, inputs=read))
+        path = check_table_output(output, "--output", overwrite, model, data, images, columns, [features])
     source = data if isinstance(data, str | os.PathLike) else None
     in_hand: InHand = {}
     if source is None:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +17,8 @@ from updn.data.questions.splits import HOLDOUT, training_split
 from updn.errors import UpdnError
 from updn.inference import MIN_CONFIDENCE
 from updn.inference.answerer import Answerer, Answers, Request, check_options
+from updn.inference.destination import check_table_output
 from updn.inference.images import DataImages
-from updn.inference.inputs import data_files, model_files
 from updn.inference.opening import open_answerer
 from updn.metrics.calibration import Calibration, Coverage, calibration, coverage, coverage_curve
 from updn.metrics.priors import ANY_TYPE
@@ -27,7 +26,7 @@ from updn.metrics.references import References
 from updn.metrics.results import SplitResult
 from updn.metrics.rules import counted, rule_name
 from updn.metrics.scoring import split_result
-from updn.outputs import check_output, read_json
+from updn.outputs import read_json
 from updn.processes import on_main
 from updn.robustness.probes.probing import Probes, probe, probe_rephrasings
 from updn.robustness.probes.scoring import training_priors
@@ -93,8 +92,9 @@ def evaluate(
         predictions = f"{split}-predictions.json"
     if predictions:
         named = slices.values() if isinstance(slices, Mapping) else [text.partition("=")[2] or text for text in slices]
-        read = chain(model_files(model), data_files(data, images, columns), [features, *named])
-        output = on_main(lambda: check_output(predictions, overwrite=overwrite, inputs=read, option="--predictions"))
+        output = check_table_output(
+            predictions, "--predictions", overwrite, model, data, images, columns, [features, *named]
+        )
 
     answerer = open_answerer(model, device, precision, trust_remote_code, columns=columns)
     source = DataImages(features, images, [data], columns, skip_bad)

@@ -1,5 +1,6 @@
 """Figures that have no baseline: latency, loading, scoring and memory."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -9,13 +10,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import product
 import pyarrow.compute as pc
+import shapes
 import synthetic
 import torch
 
 from updn import FeatureStore
+from updn.checkpoints.building import create_model
 from updn.data.questions.loading import load_tables
+from updn.devices import resolve_device, resolve_precision
+from updn.inference.batches import Examples, RegionSource
+from updn.inference.ranking import rank
 from updn.metrics.accuracy import score_table
 
 TRAIN_QUESTIONS, VALIDATION_QUESTIONS, IMAGES = 443_757, 214_354, 123_287
@@ -34,7 +39,9 @@ def one_question(folder: Path, _: bool) -> dict[str, float]:
     """From a question's text and an image id to the answer, in fp32 on the CPU."""
     store, figures = FeatureStore(folder / "store"), {}
     for variant in "gru", "gat":
-        model, processor = product.random_model(variant)
+        model, processor = create_model(
+            variant, [f"a{n}" for n in range(shapes.ANSWERS)], store.origin, shapes.vocabulary()
+        )
 
         def answer(model: Any = model.eval(), processor: Any = processor) -> int:  # noqa: B008
             with torch.no_grad():
@@ -61,7 +68,8 @@ def loading(folder: Path, _: bool) -> dict[str, float]:
 
 def memory(folder: Path, full: bool) -> dict[str, float]:
     """Peak anonymous memory of `updn train`, which leaves out the page cache, until it has trained for 20 s."""
-    store, data = folder / "store", folder / "train.jsonl"
+    store, data = folder / "store", folder / "few.jsonl"
+    synthetic.write_questions(data, 10_000)
     if full:
         store, data = folder / "full-store", folder / "full"
         data.mkdir()
@@ -87,4 +95,20 @@ def memory(folder: Path, full: bool) -> dict[str, float]:
     return figures
 
 
-MEASURES = {"one-question": one_question, "loading": loading, "memory": memory}
+def scoring(folder: Path, _: bool) -> dict[str, float]:
+    """From the loaded questions and model to the accuracy. On a GPU, VQAv2's validation split's number of them."""
+    store, device = FeatureStore(folder / "store"), resolve_device()
+    rows = synthetic.questions(VALIDATION_QUESTIONS if device.type == "cuda" else 20_000)
+    lines = (json.dumps(row | {"image_id": row["image_id"] % len(store)}) + "\n" for row in rows)
+    (folder / "scored.jsonl").write_text("".join(lines))
+    table, regions = load_tables(folder / "scored.jsonl")["train"], RegionSource(store, device, boxes=False)
+    model, processor = create_model("gru", [f"a{n}" for n in range(shapes.ANSWERS)], store.origin, shapes.vocabulary())
+    model, precision = model.to(device), resolve_precision("auto", device)
+
+    def score() -> None:
+        score_table(table, rank(model, Examples(table, processor, regions), precision, 1).answers)
+
+    return {"questions": len(table), "seconds": _median_seconds(score, 3)}
+
+
+MEASURES = {"scoring": scoring, "one-question": one_question, "loading": loading, "memory": memory}

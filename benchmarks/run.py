@@ -1,141 +1,142 @@
-"""Time updn and its baselines in turn, on generated data of the papers' sizes.
+"""Time whole updn commands beside a baseline's, on generated data of the papers' sizes.
 
-    python benchmarks/run.py [--only NAME...] [--full-store] [--output results.json]
+    python benchmarks/run.py [--only NAME...] [--scale N] [--full-store] [--output results.json]
 
-Each contestant gets a process of its own, so none inherits another's allocator settings or warm caches.
+Both sides of a race have the same precision, batch size and sampling, and start-up counts.
 """
 
 import argparse
 import json
 import multiprocessing
-import statistics
+import os
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import baselines
 import latency
-import product
 import synthetic
 import torch
+from shapes import ANSWERS, QUESTIONS_PER_IMAGE
 from tabulate import tabulate
-from torch.utils.flop_counter import FlopCounterMode
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-# name: (work, variant, batch size, updn's contestants as (label, bf16, options))
-RACES: dict[str, tuple[str, str, int, list[tuple[str, bool, dict[str, Any]]]]] = {
-    "train-gru": ("train", "gru", 128, [
-        ("independent", True, {}), ("by image", True, {"by_image": True}),
-        ("independent, fp32", False, {}), ("by image, fp32", False, {"by_image": True}),
-    ]),
-    "evaluate-gru": ("evaluate", "gru", 128, [("bf16", True, {}), ("fp32", False, {})]),
-    "train-gat": ("train", "gat", 128, [("independent", True, {}), ("by image", True, {"by_image": True})]),
-    "train-bert": ("train", "bert", 128, [("by image", True, {"by_image": True})]),
-    "train-sbert": ("train", "sbert", 128, [("by image", True, {"by_image": True})]),
-    "train-lxmert": ("train", "lxmert-scratch", 32, [("by image", True, {"by_image": True})]),
-}  # fmt: skip
+ON_GPU = torch.cuda.device_count() > 0  # This does not start CUDA, which is left to the commands.
+IMAGES = 40_000 if ON_GPU else 2000
 
 
-def _now() -> float:
-    if DEVICE.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter()
+class Race(NamedTuple):
+    work: str
+    variant: str
+    size: int  # Questions or photos, on a CPU. A GPU gets twenty times as many.
+    epochs: int = 1
+    batch_size: int = 128
+    sampling: str = "by-image"
 
 
-def rate(work: Callable[..., Any], seconds: float, *arguments: Any, **options: Any) -> float:
-    """Questions a second: the median of three windows, after one more that warms up."""
-    steps, rates = work(*arguments, **options), []
-    next(steps)
-    for _ in range(4):
-        start, done = _now(), 0
-        while time.perf_counter() - start < seconds:
-            done += next(steps)
-        rates.append(done / (_now() - start))
-    return statistics.median(rates[1:])
+RACES = {
+    "train-gru": Race("train", "gru", 10_000, 4),
+    "train-gru-independent": Race("train", "gru", 10_000, 4, sampling="independent"),
+    "train-gat": Race("train", "gat", 10_000, 4),
+    "train-transformer": Race("train", "transformer", 10_000, 4),
+    "train-sbert": Race("train", "sbert", 2000, 4),
+    "train-bert": Race("train", "bert", 4000),
+    "train-lxmert": Race("train", "lxmert-scratch", 1500, batch_size=32),
+    "evaluate-gru": Race("evaluate", "gru", 10_000),
+    "extract": Race("extract", "siglip", 300),
+}
 
 
-def flops(work: Callable[..., Any], *arguments: Any, **options: Any) -> float:
-    """Operations for each question in the matrix products that a contestant really does."""
-    steps = work(*arguments, **options)
-    next(steps)
-    with FlopCounterMode(display=False) as counter:
-        done = next(steps)
-    return counter.get_total_flops() / done
+def timed(*command: object) -> tuple[float, str]:
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return time.perf_counter() - start, done.stdout
 
 
-def peak(bf16: bool) -> float:
-    """The machine's matrix-product rate, in operations a second."""
-    from updn.modeling.layers import linear
-
-    left, right = torch.randn(2, 2048, 2048, dtype=torch.bfloat16 if bf16 else torch.float32, device=DEVICE)
-    times = []
-    for _ in range(20):
-        start = _now()
-        linear(left, right)
-        times.append(_now() - start)
-    return 2 * 2048**3 / min(times)
+def flags(**options: object) -> list[object]:
+    return [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
 
 
-def apart(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(function, *arguments, **options).result()
+@cache
+def checkpoint(folder: Path, name: str) -> Path:
+    getattr(synthetic, f"write_{name}")(folder / name)
+    return folder / name
 
 
-def race(name: str, folder: Path, seconds: float, peaks: dict[str, float]) -> list[dict[str, Any]]:
-    work, variant, batch_size, contestants = RACES[name]
-    plain = {
-        bf16: apart(rate, getattr(baselines, work), seconds, variant, folder, DEVICE, bf16, batch_size)
-        for bf16 in (False, True)
+def race(name: str, folder: Path, scale: float, precision: str) -> dict[str, object]:
+    work, variant, size, epochs, batch_size, sampling = RACES[name]
+    size, run, data = (
+        min(size * (20 if ON_GPU else 1), IMAGES * QUESTIONS_PER_IMAGE),
+        folder / "run",
+        folder / "data.jsonl",
+    )
+    epochs, baseline = max(1, round(epochs * scale)), [Path(__file__).with_name("baselines.py")]
+    shutil.rmtree(run, ignore_errors=True)
+    own = flags(checkpoint=folder / "checkpoint.pt", precision=precision)
+    if work == "extract":
+        synthetic.write_photos(photos := folder / "photos", size)
+        ours = timed("-m", "updn", "features", photos, *flags(extractor=checkpoint(folder, "siglip"), output=run))[0]
+        theirs = timed(*baseline, work, *own, *flags(data=photos, encoder=checkpoint(folder, "siglip")))[0]
+        return {"race": name, "items": size, "updn, s": ours, "baseline, s": theirs, "ratio": theirs / ours}
+
+    synthetic.write_questions(data, size if work == "train" else ANSWERS)
+    inputs = flags(data=data, features=folder / "store")
+    both = [*inputs, *flags(variant=variant, epochs=epochs, batch_size=batch_size, sampling=sampling)]
+    paper = flags(recipe="encoders-paper", word_vectors="none", precision=precision, output=run)
+    if "bert" in variant or "lxmert" in variant:
+        paper += flags(set=f"encoder_name={checkpoint(folder, 'bert')}")
+        own += flags(encoder=checkpoint(folder, "bert"))
+    ours = timed("-m", "updn", "train", *both, *paper)[0]
+    own += flags(answers=json.loads((run / "results.json").read_text())["answers"])
+    theirs, last_epoch = timed(*baseline, "train", *both, *own)
+    steady = {
+        "updn, last epoch, /s": size / json.loads((run / "private" / "curve.json").read_text())[-1]["seconds"],
+        "baseline, last epoch, /s": size / float(last_epoch),
     }
-    rows = []
-    for label, bf16, options in contestants:
-        ours = apart(rate, getattr(product, work), seconds, variant, folder, DEVICE, bf16, batch_size, **options)
-        # Counted in bf16, where every product is visible to the counter. fp32 does the same ones.
-        needed = apart(flops, getattr(product, work), variant, folder, DEVICE, True, batch_size, **options)
-        rows.append(
-            {
-                "work": f"{name}, {label}",
-                "updn, questions/s": ours,
-                "baseline": plain[False],
-                "with autocast": plain[True],
-                "× baseline": ours / plain[False],
-                "× autocast": ours / plain[True],
-                "% of peak": 100 * ours * needed / peaks["bf16" if bf16 else "fp32"],
-            }
-        )
-    return rows
+    if work == "evaluate":  # The store is gone through six times, five questions to an image.
+        size *= 6
+        records = [row | {"image_id": row["image_id"] % IMAGES} for row in synthetic.questions(size)]
+        data.write_text("".join(json.dumps(row) + "\n" for row in records))
+        ours = timed("-m", "updn", "evaluate", run, *inputs, *flags(precision=precision))[0]
+        theirs, steady, epochs = timed(*baseline, work, *both, *own)[0], {}, 1
+    return {
+        "race": name,
+        "items": size * epochs,
+        "updn, s": ours,
+        "baseline, s": theirs,
+        "ratio": theirs / ours,
+    } | steady
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=[*RACES, *latency.MEASURES], default=[*RACES, *latency.MEASURES])
-    parser.add_argument("--seconds", type=float, default=2, help="the length of each timed window")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the epochs")
+    parser.add_argument("--precision", choices=["bf16", "fp32"], default="bf16")
     parser.add_argument("--full-store", action="store_true", help="measure memory on 123,287 images (18 GB of disk)")
     parser.add_argument("--output", type=Path, help="also write the figures as JSON")
     arguments = parser.parse_args()
-    multiprocessing.set_forkserver_preload(["baselines", "product", "latency"])
 
-    peaks = {"bf16": apart(peak, True), "fp32": apart(peak, False)}
-    device = torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    results: dict[str, Any] = {"device": device, "torch": torch.__version__, "peak_flops": peaks, "races": []}
-    print(f"{device}: {peaks['bf16'] / 1e9:,.0f} GFLOP/s in bf16, {peaks['fp32'] / 1e9:,.0f} in fp32", flush=True)
+    races, figures = [], {}
     with tempfile.TemporaryDirectory() as temporary:
-        folder, images = Path(temporary), 20_000 if DEVICE.type == "cuda" else 2000
-        synthetic.write_store(folder / "store", images)
-        synthetic.write_questions(folder / "train.jsonl", images * synthetic.QUESTIONS_PER_IMAGE)
+        synthetic.write_store((folder := Path(temporary)) / "store", IMAGES)
+        os.environ["UPDN_CACHE"] = str(folder / "cache")
         for name in arguments.only:
             if name in RACES:
-                rows = race(name, folder, arguments.seconds, peaks)
-                results["races"] += rows
-                print(tabulate(rows, "keys", floatfmt=",.1f"), flush=True)
+                races.append(found := race(name, folder, arguments.scale, arguments.precision))
             else:
-                results[name] = apart(latency.MEASURES[name], folder, arguments.full_store)
-                print(name, json.dumps(results[name]), flush=True)
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    figures[name] = found = pool.submit(latency.MEASURES[name], folder, arguments.full_store).result()
+            print(name, json.dumps(found), flush=True)
+    print(tabulate(races, "keys", floatfmt=",.2f", intfmt=","))
     if arguments.output:
+        results = {"gpu": ON_GPU, "torch": torch.__version__, "races": races} | figures
         arguments.output.write_text(json.dumps(results, indent=2) + "\n")
 
 

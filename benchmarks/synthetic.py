@@ -4,19 +4,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
+from shapes import ANSWERS, LENGTHS, OPENINGS, QUESTIONS_PER_IMAGE, REGIONS, WIDTH, WORDS, vocabulary
 
 from updn.data.features.store import Regions
 from updn.data.features.store_writer import writing_store
-
-REGIONS, WIDTH, ANSWERS, WORDS, QUESTIONS_PER_IMAGE = 36, 2048, 3000, 14_000, 5
-
-# Percent of 48,061 VQAv2 questions that have 3, 4, ... 14 words.
-LENGTHS = np.array([3.1, 11.4, 25.7, 19.3, 19.7, 10.0, 5.1, 2.7, 1.4, 0.7, 0.4, 0.5])
-OPENINGS = {
-    "what is the": 11, "what is": 6, "what color is the": 7, "what color": 3, "what are the": 3, "what kind of": 3,
-    "what type of": 2, "what": 9, "how many": 11, "is the": 10, "is this": 6, "is this a": 4, "is there": 4, "is": 4,
-    "are the": 3, "are": 5, "does the": 2, "where is the": 2, "why": 1, "which": 1, "": 3,
-}  # fmt: skip
 
 
 def _zipf(random: np.random.Generator, kinds: int, size: tuple[int, ...]) -> np.ndarray:
@@ -32,6 +24,7 @@ def questions(count: int, seed: int = 0) -> list[dict]:
     openings = random.choice(list(OPENINGS), count, p=shares / shares.sum())
     words = _zipf(random, WORDS, (count, 14))
     answers = np.where(random.random((count, 10)) < 0.7, *(_zipf(random, ANSWERS, (count, n)) for n in (1, 10)))
+    answers[:ANSWERS] = np.arange(ANSWERS)[:count, None]  # So that even a small set has many answers to choose from.
     records = []
     for row in range(count):
         opening = openings[row].split()[: lengths[row] - 1]
@@ -45,10 +38,6 @@ def questions(count: int, seed: int = 0) -> list[dict]:
             }
         )
     return records
-
-
-def vocabulary() -> list[str]:
-    return sorted({word for opening in OPENINGS for word in opening.split()}) + [f"w{word}" for word in range(WORDS)]
 
 
 def write_questions(path: Path, count: int) -> None:
@@ -86,3 +75,28 @@ def write_store(path: Path, images: int) -> None:
             start = random.integers(len(pool) - REGIONS)
             writer.add(str(image), "generated", str(image), Regions(pool[start : start + REGIONS], boxes))
         writer.finish({"name": "generated", "width": WIDTH})
+
+
+def write_bert(path: Path) -> None:
+    """BERT-base with random weights, and a piece for each word."""
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    BertModel(BertConfig()).save_pretrained(path)
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "?", *vocabulary()]
+    BertTokenizer(vocab={piece: index for index, piece in enumerate(pieces)}).save_pretrained(path)
+
+
+def write_siglip(path: Path) -> None:
+    """The default extractor's vision tower with random weights, beside a text tower of no size."""
+    from transformers import SiglipConfig, SiglipImageProcessorPil, SiglipModel
+
+    SiglipModel(SiglipConfig(text_config={"num_hidden_layers": 1, "vocab_size": 100})).save_pretrained(path)
+    SiglipImageProcessorPil().save_pretrained(path)
+
+
+def write_photos(path: Path, count: int) -> None:
+    """JPEGs of COCO's usual size."""
+    path.mkdir()
+    for number in range(count):
+        noise = np.random.default_rng(number).integers(0, 256, (30, 40, 3), np.uint8)
+        Image.fromarray(noise).resize((640, 480), Image.Resampling.BICUBIC).save(path / f"{number}.jpg")

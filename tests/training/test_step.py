@@ -11,7 +11,6 @@ from updn import FeatureStore, UpdnError, VqaCollator
 from updn.data.questions.loading import load_tables
 from updn.inference import batches, ranking
 from updn.inference.batches import Examples, RegionSource
-from updn.inference.shortcuts.layers import quick_dropout
 from updn.training import Recipe
 from updn.training import step as steps
 from updn.training.capture import undone
@@ -174,14 +173,6 @@ def test_running_out_of_memory_names_what_helps(parts, monkeypatch):
     monkeypatch.setattr(model.head, "forward", full)
     with pytest.raises(UpdnError, match=r"ran out of memory\. Pass --device cpu"):
         ranking.rank(model, examples, "fp32")
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_quick_dropout_drops_its_share_and_keeps_the_mean(rate):
-    torch.manual_seed(0)
-    dropped = quick_dropout(torch.nn.Dropout(rate), torch.ones(250_001, 4))
-    assert (dropped == 0).float().mean(0).tolist() == pytest.approx([rate] * 4, abs=0.005)
-    assert dropped.mean().item() == pytest.approx(1, abs=0.005)
 
 
 @pytest.mark.parametrize("by_image", [False, True])

@@ -51,15 +51,6 @@ def normed_in_one_pass(layer: NormedLinear, x: Tensor) -> Tensor:
     return output.relu() if isinstance(layer, FullyConnected) else output
 
 
-def quick_dropout(layer: nn.Dropout, x: Tensor) -> Tensor:
-    """Dropout that takes four decisions from each random number, since a CPU's generator is slow."""
-    if not (layer.training and 0 < layer.p < 1):
-        return nn.Dropout.forward(layer, x)
-    draws = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-    kept = draws[: x.numel()].view(x.shape) >= int(layer.p * 2**16) - 2**15
-    return x * kept.to(x.dtype) / (1 - layer.p)
-
-
 class OneDnnLinear(torch.overrides.TorchFunctionMode):
     """Sends large fp32 Linear layers through oneDNN. The default BLAS can be half as fast."""
 

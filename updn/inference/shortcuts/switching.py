@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from updn.inference.shortcuts.layers import OneDnnLinear, grouped_product, normed_in_one_pass, quick_dropout
+from updn.inference.shortcuts.layers import OneDnnLinear, grouped_product, normed_in_one_pass
 from updn.inference.shortcuts.packing import Lxmert, packed_forward, packed_language_states
 from updn.inference.shortcuts.prefixes import run_on_prefixes
 from updn.modeling.encoders.gru import GruEncoder
@@ -24,7 +24,6 @@ CPU_SHORTCUTS: dict[Callable[..., Tensor], Callable[..., Tensor]] = {
     ImageProduct.forward: grouped_product,
     NormedLinear.forward: normed_in_one_pass,
     FullyConnected.forward: normed_in_one_pass,
-    nn.Dropout.forward: quick_dropout,
 }
 
 

@@ -114,11 +114,3 @@ def extractor_class(origin: Origin | None) -> type[RegionExtractor]:
 
         return SharedSpaceExtractor
     return RegionExtractor
-
-
-def __getattr__(name: str) -> Any:
-    return (
-        __import__("updn.checkpoints.extractors", fromlist=["*"]).extractor_origin
-        if name == "extractor_origin"
-        else object.__getattribute__(0, name)
-    )

@@ -191,6 +191,8 @@ def test_only_the_setting_that_the_holdout_chooses_meets_the_test(world, tmp_pat
         ({"variants": ["gru", "gru"]}, "same name"),
         ({"base": "gta"}, "Unknown base model"),
         ({"set": [1]}, "takes fields"),
+        ({"objectives": ["lhm"]}, "Unknown objective 'lhm'"),
+        ({"objectives": ["lpf", {"objective": "bce", "objective_set": {"gamma": 1}}]}, "constant of bce"),
         ({"seed": 1}, "under `seeds`"),
         ({"objective_set": {"gama": 1}}, "gama"),
         ({"variants": [{"model": "a/b", "epochs": 1}]}, "not trained"),
@@ -241,16 +243,17 @@ def test_names_may_be_in_any_script_and_predictions_may_be_a_row(world, run, tmp
     )
 
 
-def test_built_in_studies_cover_the_papers_and_share_runs(world, tmp_path):
+def test_built_in_studies_cover_the_papers_and_share_runs(study, world, tmp_path):
     plans = {name: read_plan(name) for name in BUILT_IN}
     assert [len(plans[name].entries) for name in ("question-encoders", "rephrasings", "methods")] == [19, 5, 9]
     assert [entry.name for entry in plans["table1"].entries] == ["gru", "bert", "mmt", "gat"]
     planned = {name: updn.run_study(name, tmp_path, [world.data], dry_run=True)["planned"] for name in BUILT_IN}
     assert len({one["run"] for name in ("table7", "table8") for one in planned[name]}) == 18
-    options = QUICK | {"epochs": 1, "features": world.store, "probes": False}
-    assert not updn.run_study("methods", tmp_path, [world.data], [0], **options)["failures"]
-    ranking, published = (tmp_path / "methods.md").read_text().split("### Published figures, not comparable")
-    assert "d-vqa" in ranking and "61.91" in published and "61.91" not in ranking
+    assert {one["model"] for one in planned["methods"]} > {"updn", "lpf", "d-vqa"}
+    folder = shutil.copytree(study, tmp_path / "study")
+    updn.run_study(PLAN | {"published": True}, folder, {ODD_NAME: world.data}, features=world.extracted)
+    measured, published = (folder / "study.md").read_text().split("### Published figures, not comparable")
+    assert "52.05" in published and "52.05" not in measured and "d-vqa" not in published
 
 
 def test_each_gpu_gets_a_worker(monkeypatch):

@@ -6,6 +6,7 @@ A chart is a set of panels, each as wide as a phone's screen. The page lays them
 import colorsys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import altair as alt
@@ -78,13 +79,10 @@ def _rows(labels: Sequence[str], least: int) -> tuple[list[str], alt.Y, int]:
     """Labels broken into lines, the axis that lists them in order, and the height that they need."""
     broken = ["\n".join(textwrap.wrap(label, _LABEL_LETTERS)) for label in labels]
     axis = alt.Axis(title=None, ticks=False, domain=False, labelPadding=6, labelExpr="split(datum.label, '\\n')")
-    lines = max(label.count("\n") for label in broken) + 1
     axis.labelOffset = {"expr": f"-{_LINE / 2} * (length(split(datum.label, '\\n')) - 1)"}
-    return (
-        broken,
-        alt.Y("row:N", scale=alt.Scale(domain=broken), axis=axis),
-        len(labels) * (least + _LINE * (lines - 1)),
-    )
+    lines = [label.count("\n") + 1 for label in broken]
+    step = max([least, *(_LINE * (upper + lower) // 2 + 4 for upper, lower in pairwise(lines))])
+    return broken, alt.Y("row:N", scale=alt.Scale(domain=broken), axis=axis), len(labels) * step
 
 
 def points_panel(title: str, axis: str, points: Sequence[Point], colours: Colours, zero: bool = False) -> Panel:

@@ -60,16 +60,18 @@ def setting_name(setting: Mapping[str, Any]) -> str:
     )
 
 
-def share_constants(runs: list[Options]) -> None:
-    """Leave in each run's `objective_set` the constants that its objective has. Each must be some objective's."""
+def share_constants(runs: list[Options], own: list[frozenset[str]]) -> None:
+    """Leave in each run's `objective_set` the constants that its objective has, and those that are its `own`."""
     from updn.training.objectives.choosing import objective_fields
 
     known: set[str] = set()
     asked = {name for options in runs for name in options.get("objective_set", {})}
-    for options in runs if asked else []:
+    for options, kept in zip(runs, own, strict=True) if asked else []:
         objectives = given if isinstance(given := options.get("objective", "bce"), list | tuple) else [given]
         fields = {name for one in objectives for name in objective_fields(one)}
-        options["objective_set"] = {k: value for k, value in options.get("objective_set", {}).items() if k in fields}
+        options["objective_set"] = {
+            k: value for k, value in options.get("objective_set", {}).items() if k in fields | kept
+        }
         known |= fields
     if strangers := asked - known:
         raise unknown("constant of the study's objectives", min(strangers), sorted(known))

@@ -20,6 +20,7 @@ from updn.runs.folder import RunFolder
 from updn.runs.record import RunRecord
 from updn.text import slug
 from updn.training.describing import public_options
+from updn.training.objectives.choosing import make_objective
 from updn.training.run import run_training
 from updn.training.settings import Settings, make_settings
 
@@ -66,7 +67,7 @@ def plan_jobs(plan: Plan, output: Path, seeds: Sequence[int] | None, options: Op
     """Every run of the study. `options` take precedence over its own."""
     entries = [entry for entry in plan.entries if isinstance(entry, Entry)]
     layered = [merged(entry.options, options) for entry in entries]
-    share_constants(layered)
+    share_constants(layered, [entry.constants for entry in entries])
     for one in layered:
         if "features" in one and len(entries) < len(plan.entries):
             one.pop("images", None)  # Those are for the models that are not trained here.
@@ -80,6 +81,7 @@ def plan_jobs(plan: Plan, output: Path, seeds: Sequence[int] | None, options: Op
     for data, source in plan.data.items():
         for entry, all_options in zip(entries, layered, strict=True):
             for setting, chosen in grid(all_options):
+                make_objective(chosen.get("objective", "bce"), chosen.get("objective_set", {}))  # Raises on a mistake.
                 recipe = [chosen["recipe"]] if chosen.get("recipe", "default") != "default" else []
                 point = [_safe(key, value) for key, value in setting.items() if key != "recipe"]
                 folder = Path("runs", slug(data), "-".join([slug(entry.name), *recipe, *point]))

@@ -39,6 +39,7 @@ class Entry:
     options: Options  # A list in place of one value is a sweep.
     seeds: list[int]
     base: str | None = None  # The model to compare it with, if not its table's first.
+    constants: frozenset[str] = frozenset()  # Those of `objective_set` that were given for its objective alone.
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ def _entries(own: Options, shared: Options, folder: Path, overrides: Options) ->
     ]
     for item in objectives or [{}]:
         suffix, options = item.pop("name", None), merged(shared, own, item)
+        options |= {key: value for key, value in overrides.items() if key in ("variant", "objective", "seed")}
         if options.keys() & _NOT_A_STUDYS:
             raise UpdnError("a study sets each run's seed, data and output itself. List seeds under `seeds`.")
         options |= {key: _located(options[key], folder) for key in ("variant", "objective") if key in options}
@@ -126,7 +128,7 @@ def _entries(own: Options, shared: Options, folder: Path, overrides: Options) ->
         name = str(title or (plugin_name(variant) if "variant" in options else public_name(variant)))
         if suffix or (objective not in (None, "bce") and not isinstance(objective, list)):
             name += f"+{suffix or plugin_name(objective)}"
-        yield Entry(name, options, seeds, base)
+        yield Entry(name, options, seeds, base, frozenset(item.get("objective_set", ())))
 
 
 def _default_variant(options: Options) -> str:

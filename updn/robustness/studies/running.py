@@ -12,15 +12,15 @@ from typing import Any
 from updn.data.features.store import FeatureStore
 from updn.data.questions.loading import load_tables
 from updn.errors import UpdnError
-from updn.processes import on_main
+from updn.processes import on_main, processes
 from updn.robustness.contenders import Contender, gather_seeds
-from updn.robustness.finished_run import Inputs, Shelf
+from updn.robustness.finished_run import FinishedRun, Inputs, Shelf
 from updn.robustness.messages import described, without_folders
 from updn.robustness.outsiders import answer_outside
 from updn.robustness.studies.built_in import read_plan
 from updn.robustness.studies.comparison import Board, spread
 from updn.robustness.studies.files import check_study_files, write_study
-from updn.robustness.studies.grids import Options, merged
+from updn.robustness.studies.grids import Options, grid, merged
 from updn.robustness.studies.jobs import Job, Outcome, do_job, mark_outdated, plan_jobs
 from updn.robustness.studies.plans import Outsider, Plan, checked_seeds, named_data
 from updn.robustness.studies.results import STUDY_VERSION, Candidate, Failure, Summary
@@ -28,7 +28,7 @@ from updn.robustness.studies.tables import lay_out, published_tables, selection_
 from updn.robustness.studies.workers import Workers, worker_environments
 from updn.runs.record import RunRecord
 from updn.text import slug
-from updn.training.settings import checked_options
+from updn.training.settings import make_settings
 
 logger = logging.getLogger(__name__)
 
@@ -154,31 +154,39 @@ class _Study:
             ]  # fmt: skip
         return chosen
 
-    def conclude(self, summary: Summary, jobs: list[Job]) -> Summary:
-        """Compare the finished runs, and write the tables unless failures would take rows from them."""
-        current = [job for job, changed in mark_outdated(jobs, self.shelf) if job.folder.finished and not changed]
-        rows = [Contender(job.name, [job.reopen(self.shelf)], job.entry.base, job.data) for job in current]
-        entries = [job.entry.name for job in current]
+    def rows(self, jobs: list[Job]) -> list[Contender]:
+        """One for each finished run and each model from outside, in the order of the plan."""
+        rows: dict[str, list[Contender]] = {entry.name: [] for entry in self.plan.entries}
+        for job, changed in mark_outdated(jobs, self.shelf):
+            if changed and not job.outdated:
+                self._fail(job.data, job.name, job.settings.seed, f"Changed meanwhile: {', '.join(changed)}.", [])
+            elif job.folder.finished and not changed:
+                rows[job.entry.name].append(Contender(job.name, [job.reopen(self.shelf)], job.entry.base, job.data))
+        trained = {row.data: row.runs[0] for found in reversed(rows.values()) for row in found}
         for data, row, path in self.outsiders:
-            like = next((one.runs[0] for one in rows if one.data == data), None)
-            given = merged(row.options, self.options)
-            options = checked_options(
-                {key: given.get(key) for key in (*Inputs._fields, "device", "trust_remote_code") if key in given}
-            )
-            where = {"eval_data": [], "features": None, "images": None, "column": {}, "data": self.plan.data[data]}
-            inputs = Inputs(**{name: options.pop(name, default) for name, default in where.items()})
             try:
                 logger.info("Scoring %s on %s", row.name, data)
-                run = answer_outside(
-                    row.source, self.output / path, inputs, like, row.splits, self.plan.probes, **options
+                rows[row.name].append(
+                    Contender(row.name, [self._answer(row, data, path, trained.get(data))], row.base, data)
                 )
-                rows.append(Contender(row.name, [run], row.base, data))
-                entries.append(row.name)
             except Exception as error:  # Whatever it is, the other rows stand.
                 logger.error("%s on %s failed: %s", row.name, data, described(error))
-                self._fail(data, row.name, 0, described(error), inputs)
-        order = [entry.name for entry in self.plan.entries]
-        rows = [row for _, row in sorted(zip(entries, rows, strict=True), key=lambda pair: order.index(pair[0]))]
+                self._fail(data, row.name, 0, described(error), [*row.options.values(), *self.options.values()])
+        return [row for found in rows.values() for row in found]
+
+    def _answer(self, row: Outsider, data: str, path: Path, like: FinishedRun | None) -> FinishedRun:
+        if processes().num_processes > 1 and not Path(row.source).expanduser().is_file():
+            raise UpdnError("Run the same study again without `accelerate launch`, to add this row.")
+        options = grid(merged(row.options, self.options))[0][1]
+        images = options.pop("images", None)
+        one = make_settings(**options, data=self.plan.data[data], output=path)
+        inputs = Inputs(str(one.data), one.eval_data, one.features, images, one.column)
+        how = self.plan.probes, one.device, one.trust_remote_code
+        return answer_outside(row.source, self.output / path, inputs, like, row.splits, *how)
+
+    def conclude(self, summary: Summary, jobs: list[Job]) -> Summary:
+        """Compare the finished runs, and write the tables unless failures would take rows from them."""
+        rows = self.rows(jobs)
         by_data = {data: gather_seeds(row for row in rows if row.data == data) for data in self.plan.data}
         boards = [Board(data, found, self.output) for data, found in by_data.items() if found]
         summary["results"] = [result for board in boards for result in board.results.values()]

@@ -212,6 +212,7 @@ def _table(title: str, board: Board, shown: list[str], kind: str, splits: list[s
         return None
     against = list(dict.fromkeys(bases.values())) if any(c.show in ("difference", "gain") for c in columns) else []
     facts = {"Seeds": [str(len(board.results[name]["seeds"])) * board.results[name]["trained"] for name in shown]}
+    facts = facts if any(facts["Seeds"]) else {}
     if kind == "size":
         facts["Parameters"] = [f"{board.results[name]['parameters'] / 1e6:.1f}M" for name in shown]
     if len(against) > 1:

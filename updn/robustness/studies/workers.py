@@ -2,6 +2,7 @@
 
 import os
 import queue
+import signal
 import sys
 import threading
 import time
@@ -86,6 +87,7 @@ class Workers:
 def _serve(parent: int) -> None:
     """Keep off stdout, and end with the study: a worker that lived on would keep its run locked."""
     sys.stdout = sys.stderr
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The study hears it too, and ends its workers.
 
     def watch() -> None:
         while os.getppid() == parent:

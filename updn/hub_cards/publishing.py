@@ -15,6 +15,7 @@ from updn.modeling.hub import card_for, refuse_rare_answers, upload
 from updn.modeling.vision.extractor import EXTRACTOR_FILES
 from updn.outputs import read_json
 from updn.robustness.finished_run import FinishedRun
+from updn.robustness.studies.results import read_summary
 from updn.runs.folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -117,8 +118,6 @@ def _targets(path: Path, repo_id: str) -> tuple[dict[str, Path], str]:
     """Each repository's run, and what to add to their cards."""
     if not path.is_file() and ((path / "config.json").exists() or not (path / "runs").is_dir()):
         return {repo_id: path}, ""
-    from updn.robustness.studies.results import read_summary
-
     if path.is_dir():
         studies = [file for file in sorted(path.glob("*.json")) if read_summary(file)]
         if len(studies) != 1:

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from huggingface_hub.errors import HTTPError
 
-from updn.configuration.origin import EXTRACTOR_FOLDER
+from updn.configuration.origin import EXTRACTOR_FOLDER, extractor_files
 from updn.data.privacy import is_public, rare_answers
 from updn.errors import UpdnError, brief
 from updn.hub_cards.names import hub_name, require_repo_id
 from updn.modeling.export import with_imports
 from updn.modeling.hub import card_for, refuse_rare_answers, upload
-from updn.modeling.vision.extractor import EXTRACTOR_FILES
 from updn.outputs import read_json
 from updn.robustness.finished_run import FinishedRun
 from updn.robustness.studies.results import read_summary
@@ -40,7 +39,8 @@ def model_files(run: str | Path) -> dict[str, Path]:
         raise UpdnError(f"{run} is not an updn model.")
     names = [*_MODEL_FILES, *["README.md"] * (folder.path / "README.md").is_file()]
     if (config["feature_origin"] or {}).get("bundled"):
-        names += [f"{EXTRACTOR_FOLDER}/{name}" for name in EXTRACTOR_FILES]
+        names += [f"{EXTRACTOR_FOLDER}/{name}" for name in extractor_files(config["feature_origin"])]
+    names += ["words.safetensors"] * bool(config.get("grounded"))
 
     def existing(name: str) -> Path:
         if not (folder.path / name).is_file():

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import torch
 import xxhash
 
-from updn.configuration.origin import EXTRACTOR_FOLDER, Origin
+from updn.configuration.origin import EXTRACTOR_FOLDER, Origin, extractor_files
 from updn.data.features.extraction import stream_regions
 from updn.data.features.store import FeatureStore, Regions
 from updn.data.features.store_writer import Filler, StoreWriter
 from updn.data.photos import PhotoFile, Photos
 from updn.devices import resolve_device
 from updn.errors import UpdnError
-from updn.modeling.vision.extractor import EXTRACTOR_FILES, RegionExtractor
+from updn.modeling.vision.extractor import RegionExtractor
 from updn.processes import gathered, on_main, processes
 
 _PER_PROCESS = 32  # Photos between two exchanges.
@@ -91,7 +91,7 @@ def extract_store(
     def finish() -> None:
         if extractor.origin.get("bundled"):
             (bundle := filler.writer.folder / EXTRACTOR_FOLDER).mkdir(exist_ok=True)
-            for name in EXTRACTOR_FILES:
+            for name in extractor_files(extractor.origin):
                 shutil.copyfile(Path(str(extractor.folder), name), bundle / name)
         filler.writer.finish(extractor.origin)
         stack.close()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -25,14 +26,14 @@ def read_frame(data: Any, columns: Mapping[str, str] | None, by_name: bool) -> t
     Args:
         by_name: Whether a column of image names wins over one of photos.
     """
-    if hasattr(data, "with_format") and not isinstance(data, Mapping):
+    if hasattr(data, "select") and hasattr(data, "with_format"):  # A `Dataset`, without importing `datasets`.
         data = data.with_format("arrow")[:]
     if isinstance(data, pa.Table):
         cells = dict(zip(data.column_names, data.columns, strict=True))
     elif isinstance(data, pd.DataFrame | list):
         cells = {str(name): column for name, column in pd.DataFrame(data).items()}
     else:
-        raise UpdnError(f"Pass a file, a DataFrame or one split of a Dataset, not a {type(data).__name__}.")
+        raise UpdnError(f"Pass a file, a DataFrame or a Dataset; this is of type {type(data).__name__}.")
     photos: dict[str, InHand] = {name: {} for name in cells}
     table = pa.table({name: _column(name, column, photos[name]) for name, column in cells.items()})
     columns, holding = check_columns(columns or {}), [name for name in cells if photos[name]]
@@ -46,7 +47,8 @@ def _column(name: str, cells: pd.Series | pa.ChunkedArray, photos: InHand) -> pa
         if "binary" not in str(cells.type):
             return cells
     elif cells.dtype != object:
-        return pa.array(cells)
+        with suppress(pa.ArrowException):
+            return pa.array(cells)
     names: dict[object, str] = {}
     values = []
     for row, cell in enumerate(cells, 1):

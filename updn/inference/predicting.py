@@ -62,7 +62,7 @@ def predict(
     if output:
         check_format(output)
         path = check_table_output(output, "--output", overwrite, model, data, images, columns, [features])
-    source = data if isinstance(data, str | os.PathLike) else None
+    source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
     in_hand: InHand = {}
     if source is None:
         raw, in_hand = read_frame(data, columns, by_name=bool(images or features))
@@ -105,16 +105,17 @@ def _images(
     held = not in_hand.keys().isdisjoint(names)
     if held or not (images or features):
         home = Path(images or source or ".").expanduser()
-        folders = [home.parent if home.is_file() else home, Path()]
-        given = {name: in_hand[name] if name in in_hand else _file(name, folders) for name in dict.fromkeys(names)}
-        if source is None or not all(isinstance(photo, UpdnError) for photo in given.values()):
-            return GivenPhotos(given, skip_bad=True)
+        for folder in home.parent if home.is_file() else home, Path():
+            files = {name: _file(folder, name) for name in dict.fromkeys(names) if name not in in_hand}
+            if source is None or any(isinstance(file, Path) for file in files.values()):
+                return GivenPhotos({**in_hand, **files}, skip_bad=True)
     return DataImages(features, images, [source] if source else [], columns, skip_bad=True)
 
 
-def _file(name: str, folders: list[Path]) -> Path | UpdnError:
-    paths = (folder / os.path.expanduser(name) for folder in folders)  # noqa: PTH111  # Any text may come.
-    return next(filter(os.path.isfile, paths), UpdnError(f"{name}: no such file. Name the photos' folder as --images."))
+def _file(folder: Path, name: str) -> Path | UpdnError:
+    path = folder / os.path.expanduser(name)  # noqa: PTH111  # Unlike Path's methods, these two take any text.
+    found = os.path.isfile(path)  # noqa: PTH113
+    return path if found else UpdnError(f"{path}: no such file. If the photos are elsewhere, pass --images.")
 
 
 def _added(count: int, rows: list[int], faults: dict[int, str], found: Answers, min_confidence: float) -> pa.Table:

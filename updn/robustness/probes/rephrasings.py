@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from updn.data.questions.families import families, joined  # noqa: F401
+from updn.data.questions.families import families
 from updn.data.questions.question_types import words_of
 from updn.metrics.accuracy import summarize
 from updn.metrics.references import References

@@ -16,7 +16,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/sharing.md", "docs/training.md", "updn/metrics/vqa_metric/README.md"]
+    "page", ["README.md", "docs/using.md", "docs/training.md", "updn/metrics/vqa_metric/README.md"]
 )
 def test_python_examples_run(page, run_copy, world, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -10,6 +10,7 @@ from transformers import pipeline
 from transformers.pipelines.pt_utils import KeyDataset
 
 from updn import UpdnError
+from updn.modeling.pipeline import best_first
 from updn.modeling.tokenizer import split_words
 
 QUESTION = "What color is the ball?"
@@ -88,3 +89,9 @@ def test_an_answer_says_what_the_model_did_not_read(vqa):
     assert "does not know 20% of" in vqa(photo(0), "What color is the okapi?")[0]["note"]
     assert "did not read 50%" in vqa(photo(0), "what color " * 256)[0]["note"]
     assert "note" not in vqa(photo(0), "what color " * 100)[0]
+
+
+def test_tied_answers_come_in_one_order_for_any_top_k():
+    logits = torch.randint(3, (20, 500)).float()
+    for top_k in 1, 5, 600:
+        assert torch.equal(best_first(logits, top_k), logits.argsort(dim=1, descending=True, stable=True)[:, :top_k])

@@ -15,6 +15,7 @@ from updn.checkpoints.plugin_source import standalone_source
 from updn.checkpoints.plugins import Plugin, Spec, is_plugin, load_plugin, run_module
 from updn.configuration.base import VqaConfig
 from updn.configuration.variants import Variant, get_variant
+from updn.errors import UpdnError
 from updn.modeling.base import VqaModel
 from updn.modeling.export import IMPORT, flat
 
@@ -130,7 +131,13 @@ def saved_plugin_class(source: str, fields: dict[str, Any]) -> type[VqaModel]:
 def check_encoder(spec: Spec, config: VqaConfig) -> None:
     """Refuse a plug-in encoder that does not give what the head needs, before the head fails on it."""
     if is_plugin(spec) and not issubclass((plugin := load_plugin(spec)).cls, VqaModel):
-        encoder = plugin.cls(config, **{name: getattr(config, name) for name in _fields(plugin)}).eval()
+        arguments = {name: getattr(config, name) for name in _fields(plugin)}
+        for name, value in arguments.items():
+            if isinstance(value, str) and Path(value).is_absolute():
+                raise UpdnError(
+                    f"{name} is saved in the model's config, which may be published. Make it a relative path."
+                )
+        encoder = plugin.cls(config, **arguments).eval()
         if not isinstance(size := getattr(encoder, "output_size", None), int):
             raise plugin.error("must set `self.output_size`, the width of what it returns.")
         if not plugin.accepts("forward", "input_ids", "attention_mask"):

@@ -80,8 +80,8 @@ def resolve_text_config(config: TextEncoderConfig) -> PreTrainedConfig:
             f"Positions can't be removed from {source}, a {text.model_type!r} model. "
             f"That ablation applies to: {', '.join(_ABSOLUTE_POSITIONS)}."
         )
-    if config.max_question_length > text.max_position_embeddings - (text.pad_token_id or 0) * 2:
-        raise UpdnError(f"max_question_length is more than {source} has positions for.")
+    positions = text.max_position_embeddings - (text.pad_token_id or 0) * 2
+    config.max_question_length = min(config.max_question_length, positions)
     text.num_hidden_layers = config.num_layers or text.num_hidden_layers
     config.text_config = text
     return found

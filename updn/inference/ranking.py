@@ -14,6 +14,7 @@ from updn.devices import memory_advice
 from updn.inference.batches import Examples, Wordings, prefetched, to_device
 from updn.inference.shortcuts.switching import computing, suited
 from updn.modeling.base import VqaModel
+from updn.modeling.pipeline import best_first
 from updn.modeling.processor import UpdnProcessor
 from updn.processes import gathered, processes
 
@@ -95,7 +96,7 @@ def best_answers(
         for chunk in mine:
             parts = []
             for logits in _chunk_logits(model, examples, chunk, precision):
-                ids = logits.topk(top_k).indices if allowed is None else allowed[logits[:, allowed].topk(top_k).indices]
+                ids = best_first(logits, top_k) if allowed is None else allowed[best_first(logits[:, allowed], top_k)]
                 parts.append((ids, logits.gather(1, ids), model.confidence(logits, ids)))
                 bar.update(len(logits))
             found.append((chunk, [torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)]))
@@ -120,7 +121,3 @@ def _chunk_logits(model: VqaModel, examples: Examples, chunk: np.ndarray, precis
     with inference(model, precision):
         for batch in prefetched(inputs, batches, examples.workers()):
             yield model(**batch).logits
-
-
-def predict(model: VqaModel, examples: Examples, precision: str, progress: str | None = None) -> list[str]:
-    return rank(model, examples, precision, 1, progress=progress).answers

@@ -2,8 +2,8 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Collection, Iterable
+from importlib import import_module
 from pathlib import Path
 
 # Shipped modules import each other by full name in the package, and as flat siblings once saved.
@@ -41,7 +41,7 @@ def with_imports(
 
 def export_code(cls: type, folder: str | os.PathLike[str], parts: Iterable[str]) -> None:
     def read(name: str) -> str:
-        module = sys.modules[cls.__module__.rpartition(".")[0] + name if name.startswith(".") else name]
+        module = import_module(name, cls.__module__.rpartition(".")[0])
         return getattr(module, "__source__", None) or Path(str(module.__file__)).read_text(encoding="utf-8")
 
     for name, code in with_imports([cls.__module__], read, set(map(flat, parts))).items():

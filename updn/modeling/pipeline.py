@@ -28,11 +28,20 @@ def require_question(question: object) -> str:
     return question
 
 
-def top_answers(model: Any, logits: torch.Tensor, top_k: int) -> list[list[dict[str, Any]]]:
-    """Each question's best answers. A score estimates the answer's VQA accuracy, so scores don't sum to 1."""
+def best_first(logits: torch.Tensor, top_k: int) -> torch.Tensor:
+    """The places of each row's highest logits. Of equal ones the first leads, where `topk` would depend on k."""
     if top_k < 1:
         raise UpdnError("top_k must be at least 1.")
-    best = logits.topk(min(top_k, logits.shape[1])).indices
+    left, best = logits.clone(), []
+    for _ in range(min(top_k, logits.shape[1])):
+        best.append(left.max(1, keepdim=True).indices)
+        left.scatter_(1, best[-1], -torch.inf)
+    return torch.cat(best, 1)
+
+
+def top_answers(model: Any, logits: torch.Tensor, top_k: int) -> list[list[dict[str, Any]]]:
+    """Each question's best answers. A score estimates the answer's VQA accuracy, so scores don't sum to 1."""
+    best = best_first(logits, top_k)
     return [
         [{"answer": model.config.id2label[index], "score": score} for index, score in zip(*row, strict=True)]
         for row in zip(best.tolist(), model.confidence(logits, best).tolist(), strict=True)

@@ -21,6 +21,7 @@ class Batch:
     families: Tensor  # (batch,): equal for a question and its rephrasings.
     real: Tensor  # (batch,): false for the rows that fill up a short last batch, whose loss is left out.
     yes_or_no: Tensor  # (answers,): 1 for yes, -1 for no and 0 for the others.
+    kinds: Tensor  # (answers,): 0 for yes and no, 1 for a number and 2 for the others.
     progress: Tensor  # The share of training that is done, from 0 to 1.
     phase: Hashable = None  # What the objective's `phase` returned.
 
@@ -66,12 +67,12 @@ class Batch:
         return [VqaOutput(**{name: values[place] for name, values in parts.items()}) for place in range(len(pairs))]
 
     def kind_loss(self, scores: Tensor) -> Tensor:
-        """How far a yes/no question's best other answer is from trailing yes or no by 1, and the reverse.
+        """How far the best score of the right kind of answer is from leading every other kind's by 1.
 
         A loss that supplies the prior also supplies the kind of answer, which the model then need not learn. This
         teaches it, says nothing about which answer of the kind is right, and is zero once it is learnt.
         """
-        binary = self.yes_or_no != 0
-        lead = scores.masked_fill(~binary, -1e4).amax(1) - scores.masked_fill(binary, -1e4).amax(1)
-        wanted = (self.shares * binary).sum(1) - (self.shares * ~binary).sum(1)
-        return (1 - wanted.sign() * lead).relu() * wanted.abs()
+        score, best = self.labels.max(1)
+        right = self.kinds == self.kinds[best][:, None]
+        lead = scores.masked_fill(~right, -1e4).amax(1) - scores.masked_fill(right, -1e4).amax(1)
+        return (1 - lead).relu() * (score > 0)

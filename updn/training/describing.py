@@ -108,7 +108,8 @@ def public_options(settings: Settings) -> dict[str, Any]:
             return [public(name, item) for item in value]
         if name in ("variant", "objective") and is_plugin(value):
             return load_plugin(value).name
-        return public_name(value) if name in _PATHS or (isinstance(value, str) and Path(value).is_absolute()) else value
+        value = public_name(value) if name in _PATHS else value
+        return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
     return {
         option.name: public(option.name, value)
@@ -133,7 +134,3 @@ def environment(device: torch.device, processes: int, precision: str) -> Environ
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{device.type} ({platform.machine()})"
     versions = {name: version(name) for name in ("updn", "torch", "transformers", "accelerate", "datasets")}
     return {"device": hardware, "processes": processes, "precision": precision, "versions": versions}
-
-
-def content_hash(table: pa.Table) -> dict[str, str]:
-    return {"hash": fingerprint(table)}

@@ -12,7 +12,8 @@ from updn.data.questions.vocabulary import SoftTargets
 from updn.inference.batches import Examples, to_device
 from updn.inference.ranking import embed_wordings, inference
 from updn.metrics.normalization import fold_answer
-from updn.metrics.references import categories
+from updn.metrics.references import categories, told_answer_types
+from updn.metrics.results import ANSWER_TYPES
 from updn.modeling.base import VqaModel
 from updn.processes import processes
 from updn.training.batch import Batch
@@ -43,6 +44,8 @@ class Feed:
         self.answers = [model.config.id2label[index] for index in range(model.config.num_labels)]
         signs = [{"yes": 1.0, "no": -1.0}.get(fold_answer(answer), 0.0) for answer in self.answers]
         self._yes_or_no = torch.tensor(signs, device=self.device)
+        kinds = told_answer_types([[answer] for answer in self.answers]).to_pylist()
+        self._kinds = torch.tensor([ANSWER_TYPES.index(kind) for kind in kinds], device=self.device)
         columns = examples.wording, examples.image, self.types, self.families
         self._columns = to_device(np.stack(columns, 1), self.device)
         self._target_ids, self._target_scores = (to_device(part, self.device) for part in _padded(targets))
@@ -83,7 +86,7 @@ class Feed:
             inputs["question_embeds"] = self._embeddings[wordings]
         labels = torch.zeros(len(rows), len(self.answers), device=self.device)
         labels.scatter_reduce_(1, self._target_ids[rows], self._target_scores[rows], "amax")
-        return Batch(inputs, labels, types, images, families, rows >= 0, self._yes_or_no, progress, phase)
+        return Batch(inputs, labels, types, images, families, rows >= 0, self._yes_or_no, self._kinds, progress, phase)
 
 
 def _padded(targets: SoftTargets) -> tuple[np.ndarray, np.ndarray]:

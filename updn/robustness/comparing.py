@@ -131,7 +131,7 @@ def _sources(given: list[Source]) -> list[Source | Contender]:
     models = gather_seeds(runs)
     if len(models) + len(found) - len(runs) < 2:
         models = [Contender(str(one.runs[0].folder.path), one.runs) for one in runs]
-    named = []
+    named: list[Source | Contender] = []
     for one in found:
         if not isinstance(one, Contender):
             named.append(one)

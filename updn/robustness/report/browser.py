@@ -11,7 +11,6 @@ import numpy as np
 from updn.data.photos import PhotoFile, Photos
 from updn.data.questions.families import leaders
 from updn.errors import UpdnError
-from updn.modeling.vision.photos import open_photo
 from updn.pages import photo_uri
 from updn.robustness.pairing import RIGHT, SLICE, Questions
 from updn.robustness.studies.comparison import Board
@@ -110,7 +109,7 @@ def _varied(questions: Questions, right: np.ndarray, slices: list[np.ndarray], u
     rows = list(dict.fromkeys(row for turn in itertools.zip_longest(*drawn) for row in turn if row is not None))
     texts = questions.table["question"].take(np.array(rows, np.int64)).to_pylist()
     waiting = {row: (text.casefold(), questions.images[row]) for row, text in zip(rows, texts, strict=True)}
-    seen, chosen, allowed = Counter[object](), [], 1
+    seen, chosen, allowed = Counter[object](), list[int](), 1
     while waiting and len(chosen) < MOST_QUESTIONS:
         for row, keys in list(waiting.items()):
             if all(seen[key] < allowed for key in keys):
@@ -121,6 +120,8 @@ def _varied(questions: Questions, right: np.ndarray, slices: list[np.ndarray], u
 
 
 def _thumbnail(file: PhotoFile | UpdnError | None) -> str | None:
+    from updn.modeling.vision.photos import open_photo
+
     with suppress(UpdnError):
         if isinstance(file, PhotoFile):
             photo = open_photo(file.read(), file.where)

@@ -16,7 +16,7 @@ from PIL import ImageColor
 
 from updn.metrics.priors import Priors
 
-Panel = alt.Chart | alt.LayerChart
+Panel = alt.LayerChart | alt.FacetChart  # What `alt.layer` gives.
 Colours = Mapping[str, str]  # By model.
 
 _WIDTH, _LABEL_LETTERS, _LINE = 350, 21, 13
@@ -46,8 +46,8 @@ def model_colours(names: Iterable[str]) -> dict[str, str]:
 
 def page_svg(panel: Panel) -> str:
     """Text and lines take the colour of the page's text, so one drawing serves light and dark."""
-    spec = panel.to_dict(validate=False) | {"config": _config("currentColor"), "background": None, "width": _WIDTH}
-    spec["config"]["legend"] = {"disable": True}  # The page has one for all panels.
+    config = _config("currentColor") | {"legend": {"disable": True}}  # The page has one for all panels.
+    spec = panel.to_dict(validate=False) | {"config": config, "background": None, "width": _WIDTH}
     return vl_convert.vegalite_to_svg(spec | {"autosize": {"type": "fit-x", "contains": "padding"}})
 
 
@@ -119,11 +119,11 @@ def shares_panel(kind: str, bars: Mapping[str, Priors], named: set[str]) -> Pane
             drawn = {"start": start, "end": end, "middle": (start + end) / 2, "text": text}
             parts.append(drawn | {"row": row, "colour": _answer_colour(answer, place)})
     scale, base = alt.Scale(domain=[0, 100]), _data(parts).encode(y=y)
-    span = {"x": alt.X("start:Q", scale=scale, axis=None), "x2": "end:Q"}
-    whole = _data({"row": row, "start": 0, "end": 100} for row in labels).encode(y=y, **span)
+    x = alt.X("start:Q", scale=scale, axis=None)
+    whole = _data({"row": row, "start": 0, "end": 100} for row in labels).encode(y=y, x=x, x2="end:Q")
     return alt.layer(
         whole.mark_bar(color=_GREY, opacity=0.18),
-        base.mark_bar().encode(color=alt.Color("colour:N", scale=None), **span),
+        base.mark_bar().encode(color=alt.Color("colour:N", scale=None), x=x, x2="end:Q"),
         base.mark_text(fontSize=11, color="#111111").encode(x=alt.X("middle:Q", axis=None), text="text:N"),
         title=f"“{kind} …”",
         height=height,

@@ -6,11 +6,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from updn.data.questions.question_types import NO_TYPE
 from updn.data.questions.splits import HOLDOUT
 from updn.errors import UpdnError
-from updn.metrics.priors import answer_shares, top_answers
+from updn.metrics.priors import Priors, top_answers
+from updn.metrics.references import categories
 from updn.metrics.results import CONTROLS
 from updn.outputs import read_json
 from updn.robustness.pairing import shown_count
@@ -72,21 +74,29 @@ def priors(board: Board, colours: Colours) -> Drawn:
     if board.test is None:
         raise UpdnError("There is no test split.")
     questions, models = board.answering(board.test)
-    types, truth = questions.table["question_type"].to_pylist(), top_answers(questions.references)
-    training = read_json(board.contenders[models[0]].runs[0].folder.priors) or {}
-    bars = {"training": training} if training else {}
-    bars[f"{board.test} (truth)"] = answer_shares(types, truth)
-    for name in models:
-        answers = [answer for run in board.contenders[name].runs for answer in run.said(board.test).texts()]
-        bars[board.marked(name)] = answer_shares(types * len(board.contenders[name].runs), answers)
-    common = Counter(types).most_common()
-    kinds = [kind for kind, count in common if kind != NO_TYPE and count >= _FEWEST_OF_A_TYPE]
+    (types, codes), truth = categories(questions.table["question_type"]), top_answers(questions.references)
+    common = Counter(dict(zip(types, np.bincount(codes).tolist(), strict=True))).most_common()
+    kinds = [kind for kind, count in common if kind != NO_TYPE and count >= _FEWEST_OF_A_TYPE][:_MOST_TYPES]
     if not kinds:
         raise UpdnError("No type of question is frequent enough.")
+    rows = {kind: np.flatnonzero(codes == types.index(kind)) for kind in kinds}
+
+    def shares(seeds: list[pa.Array]) -> Priors:
+        found = {}
+        for kind in kinds:
+            given = pa.chunked_array([answers.take(rows[kind]).cast(pa.string()) for answers in seeds])
+            texts, counts = (column.to_pylist() for column in given.value_counts().flatten())
+            found[kind] = {text: count / len(given) for text, count in zip(texts, counts, strict=True)}
+        return found
+
+    training = read_json(board.contenders[models[0]].runs[0].folder.priors)
+    bars = ({"training": training} if training else {}) | {f"{board.test} (truth)": shares([pa.array(truth)])}
+    for name in models:
+        bars[board.marked(name)] = shares([run.said(board.test).answers for run in board.contenders[name].runs])
     # An answer that only one image has may be private, such as a name.
     seen = Counter(answer for answer, _ in set(zip(truth, questions.images.tolist(), strict=True)))
     named = {answer for answer, images in seen.items() if images > 1}
-    return Drawn([shares_panel(kind, bars, named) for kind in kinds[:_MOST_TYPES]])
+    return Drawn([shares_panel(kind, bars, named) for kind in kinds])
 
 
 def similarity(board: Board, colours: Colours) -> Drawn:
@@ -96,7 +106,7 @@ def similarity(board: Board, colours: Colours) -> Drawn:
         ),
         "a question and its rephrasings": lambda one: one.get("rephrasings", {}).get("similarity"),
     }
-    panels, legend = [], {}
+    panels, legend = [], dict[str, str]()
     for title, source in sources.items():
         counts = {
             board.marked(name): np.array(found)
@@ -104,9 +114,9 @@ def similarity(board: Board, colours: Colours) -> Drawn:
             if (found := [one["histogram"] for run in contender.runs if (one := source(run.probes)) and one["count"]])
         }
         if counts:
-            used = sum(one.sum(0) for one in counts.values())
+            used = np.vstack(list(counts.values())).sum(0)
             edges, first = np.linspace(-1, 1, len(used) + 1), min(int(np.argmax(used > 0)), len(used) // 2)
-            middles = (edges[1:] + edges[:-1])[first:] / 2
+            middles = ((edges[1:] + edges[:-1])[first:] / 2).tolist()
             lines = {name: (middles, 100 * one[:, first:] / one.sum(1)[:, None]) for name, one in counts.items()}
             panels.append(lines_panel(title, ("cosine similarity", "questions, %"), lines, colours))
             legend |= {name: colours[name] for name in lines}

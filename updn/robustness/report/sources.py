@@ -32,9 +32,9 @@ def find_boards(
         raise UpdnError("Name at least one run, or with --data what the predictions answer.")
     for place, source in enumerate(outsiders):
         run = like.runs[0] if like else None
-        inputs = run.inputs if run else Inputs(str(data), [], None, where["images"], {})
+        inputs = run.inputs if run else Inputs(str(data), [], None, str(images) if images else None, {})
         answered = answer_outside(str(source), scratch / str(place), inputs, run, (), True, device, trusted)
-        rows.append(Contender(outsider_name(source), [answered], like and like.base, like and like.data))
+        rows.append(Contender(outsider_name(source), [answered], *((like.base, like.data) if like else ())))
 
     groups = _by_data(rows)
     names = numbered([group[0].data or group[0].record["data"]["name"] for group in groups])

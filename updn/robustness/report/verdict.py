@@ -66,8 +66,8 @@ def _against(board: Board, best: str, other: str, is_base: bool, splits: list[st
         "behind beyond noise": [split for split, one in paired.items() if one["high"] < 0],
         "within noise": [split for split, one in paired.items() if one["low"] <= 0 <= one["high"]],
     }
-    found = ", and ".join(f"{state} on {_where(where)}" for state, where in states.items() if where)
-    claim = f"Against {name}, it is {found}."
+    standing = ", and ".join(f"{state} on {_where(where)}" for state, where in states.items() if where)
+    claim = f"Against {name}, it is {standing}."
     return [(claim, f"The paired difference is {', and '.join(_points(*item) for item in paired.items())}.")]
 
 
@@ -105,8 +105,9 @@ def _photo(board: Board, best: str, splits: list[str]) -> Finding:
         for run in runs:
             own = run.record.get("verdict")
             recorded = own["over_swapped"] if own and own["split"] == split else None
-            found.append(run.probes.get("splits", {}).get(split, {}).get("over_swapped") or recorded)
-        if all(found):
+            if one := run.probes.get("splits", {}).get(split, {}).get("over_swapped") or recorded:
+                found.append(one)
+        if found:
             clear, mean = sum(one["low"] > 0 for one in found), statistics.fmean(one["difference"] for one in found)
             claim = "It uses the photo." if 2 * clear > len(found) else "It shows no clear use of the photo."
             seeds = f"{mean:+z.1f} points on the {split}, beyond noise in {clear} of {len(found)} seeds"

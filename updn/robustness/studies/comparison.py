@@ -33,7 +33,7 @@ _PAPER_DATA = {
 
 def run_figures(record: RunRecord, probes: dict[str, Any]) -> dict[str, float]:
     """One run's figures under flat names, such as "test", "test/other" and "rephrasings/cs2"."""
-    figures = {}
+    figures: dict[str, float | None] = {}
     for split, entry in record["splits"].items():
         figures[split] = entry["accuracy"]
         figures |= {f"{split}/{kind}": value for kind, value in entry["by_answer_type"].items()}

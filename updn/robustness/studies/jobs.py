@@ -93,9 +93,8 @@ def plan_jobs(plan: Plan, output: Path, seeds: Sequence[int] | None, options: Op
     if len({str(job.path).lower() for job in jobs}) < len(jobs):
         raise UpdnError("Two models of the study would share a folder. Give one another `name`.")
     names = [entry.name for entry in plan.entries] + [job.name for job in jobs if not plan.select]
-    for entry in plan.entries:
-        if entry.base is not None and entry.base not in names:
-            raise unknown("base model", entry.base, dict.fromkeys(names))
+    if strangers := [row.base for row in plan.entries if row.base is not None and row.base not in names]:
+        raise unknown("base model", strangers[0], dict.fromkeys(names))
     for job in jobs if plan.select else []:
         share = job.settings.holdout
         if job.setting and (HOLDOUT in job.setting or share == 0 or (not share and job.settings.recipe != "default")):

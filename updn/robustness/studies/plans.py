@@ -122,11 +122,11 @@ def _entries(own: Options, shared: Options, folder: Path, overrides: Options) ->
         options |= {key: _located(options[key], folder) for key in ("variant", "objective") if key in options}
         if not options.keys() & {"variant", "init"}:
             options["variant"] = _default_variant(grid(merged(options, overrides))[0][1])
-        variant, objective = options.get("variant", options.get("init")), options.get("objective")
+        variant, objective = options.get("variant") or options["init"], options.get("objective", "bce")
         if title is None and isinstance(variant, list):
             raise UpdnError("a model whose `variant` is a list needs a `name`.")
         name = str(title or (plugin_name(variant) if "variant" in options else public_name(variant)))
-        if suffix or (objective not in (None, "bce") and not isinstance(objective, list)):
+        if suffix or (objective != "bce" and not isinstance(objective, list)):
             name += f"+{suffix or plugin_name(objective)}"
         yield Entry(name, options, seeds, base, frozenset(item.get("objective_set", ())))
 

@@ -74,7 +74,7 @@ class PlannedRun(TypedDict):
     model: str
     seed: int
     run: str
-    state: str  # "to do", "begun", "finished" or "outdated".
+    state: str  # "to do", "begun", "finished", "outdated" or "not trained".
 
 
 class Summary(TypedDict):

@@ -23,7 +23,7 @@ from updn.robustness.studies.files import check_study_files, write_study
 from updn.robustness.studies.grids import Options, grid, merged
 from updn.robustness.studies.jobs import Job, Outcome, do_job, mark_outdated, plan_jobs
 from updn.robustness.studies.plans import Outsider, Plan, checked_seeds, named_data
-from updn.robustness.studies.results import STUDY_VERSION, Candidate, Failure, Summary
+from updn.robustness.studies.results import STUDY_VERSION, Candidate, Failure, PlannedRun, Summary
 from updn.robustness.studies.tables import lay_out, published_tables, selection_tables
 from updn.robustness.studies.workers import Workers, worker_environments
 from updn.runs.record import RunRecord
@@ -57,12 +57,11 @@ def conduct_study(
     planned = [replace(job, outdated=job.path in outdated) for job in planned]
     summary: Summary = {"format_version": STUDY_VERSION, "study": plan.name, "results": [], "failures": []}
     if dry_run:
+        listed = [(job.data, job.name, job.settings.seed, job.path, job.state) for job in planned]
+        listed += [(name, row.name, 0, path, "not trained") for name, row, path in work.outsiders]
         summary["planned"] = [
-            {"data": j.data, "model": j.name, "seed": j.settings.seed, "run": j.path.as_posix(), "state": j.state}
-            for j in planned
-        ] + [
-            {"data": name, "model": row.name, "seed": 0, "run": path.as_posix(), "state": "not trained"}
-            for name, row, path in work.outsiders
+            PlannedRun(data=name, model=model, seed=seed, run=path.as_posix(), state=state)
+            for name, model, seed, path, state in listed
         ]
         return summary
     on_main(lambda: check_study_files(output, plan.name, overwrite, work.inputs))
@@ -141,8 +140,8 @@ class _Study:
         for job, outcome in zip(jobs, outcomes, strict=True):
             grids.setdefault((job.data, job.entry.name), {}).setdefault(job.name, []).append((job, outcome.holdout))
         chosen = []
-        for (data, model), grid in grids.items():
-            whole = [seeds for seeds in grid.values() if all(value is not None for _, value in seeds)]
+        for (data, model), settings in grids.items():
+            whole = [seeds for seeds in settings.values() if all(value is not None for _, value in seeds)]
             best = max(whole, key=lambda seeds: statistics.fmean(value for _, value in seeds), default=[])
             chosen += [job for job, _ in best]
             self.candidates += [

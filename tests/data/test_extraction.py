@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -72,6 +73,19 @@ def test_untouched_photos_are_not_even_read_again(opened, monkeypatch):
     monkeypatch.setattr(SourceFile, "read", None)
     monkeypatch.setattr(RegionExtractor, "__init__", None)
     assert opened(only=["2", "1", "1"]).path == first.path and len(opened(only=[2])) == 1
+
+
+def test_a_damaged_cache_is_made_again(opened):
+    first = opened()
+    (first.path / "boxes.npy").unlink()
+    assert opened().digest == first.digest
+
+
+def test_runs_at_the_same_time_extract_once(opened, decoded):
+    opened(only=[0])
+    with ThreadPoolExecutor(3) as pool:
+        assert len({store.path for store in pool.map(lambda _: opened(), range(3))}) == 1
+    assert len(decoded()) == 5
 
 
 def test_only_the_photos_of_the_questions_count(folder, opened, decoded):

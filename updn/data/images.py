@@ -160,7 +160,7 @@ class ImageIndex:
         if (other := next((other for other in others if not self._same(first, other)), None)) is not None:
             raise UpdnError(
                 f"Image {name!r} could be {self.keys[first]!r} or {self.keys[other]!r} in {self.source}. "
-                "Give each image's whole path in the questions, or rename one of the two."
+                "Rename or move one of the two or, if their folders differ, give the folder in the questions."
             )
         self._known[str(name)] = first
         return first

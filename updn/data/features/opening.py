@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ import xxhash
 from filelock import FileLock
 
 from updn.configuration.origin import DEFAULT_EXTRACTOR, describe_origin, is_extracted, require_origin
-from updn.data.features.store import MANIFEST, FeatureStore
+from updn.data.features.store import FeatureStore
 from updn.data.features.store_writer import writing_store
 from updn.data.photos import PhotoFile, Photos, Sources
 from updn.data.questions.remote import OFFICIAL_FILES
@@ -91,11 +91,17 @@ def _cached(
     folder = cache_folder().resolve() / "features" / extractor.digest
     output, staging = folder / xxhash.xxh3_128_hexdigest(listing.encode()), folder / f"{photos.digest}.partial"
 
+    def is_whole() -> bool:
+        with suppress(UpdnError):
+            return bool(FeatureStore(output))
+        return False
+
     def is_new() -> bool:
-        if not (output / MANIFEST).is_file():
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(staging.with_suffix(".lock")))  # Another run may be making this very store.
-        return not (output / MANIFEST).is_file()
+        if is_whole():
+            return False
+        folder.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(FileLock(staging.with_suffix(".lock")))  # Another run may be making this very store.
+        return not is_whole()
 
     with ExitStack() as stack:
         if on_main(is_new):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from updn.data.questions.writing import FORMATS
 from updn.errors import UpdnError
 from updn.inference.answerer import Answerer
 
@@ -23,7 +24,7 @@ def open_answerer(
         columns: For a file, the column of each field that has an unusual name.
     """
     path = Path(name).expanduser()
-    if path.is_file():
+    if path.is_file() or (path.suffix.lower() in FORMATS and not path.exists()):
         from updn.inference.filed import FileAnswerer
 
         return FileAnswerer(path, columns)
@@ -49,6 +50,6 @@ def open_answerer(
 
 def open_model(name: str | Path, device: str, precision: str | None, trust_remote_code: bool) -> Answerer:
     """`open_answerer`, for new questions."""
-    if Path(name).expanduser().is_file():
-        raise UpdnError(f"{name} is a file, not a model. Pass a run's folder or a Hub name.")
-    return open_answerer(name, device, precision, trust_remote_code)
+    if not (answerer := open_answerer(name, device, precision, trust_remote_code)).live:
+        raise UpdnError(f"{name} names a file, not a model. Pass a run's folder or a Hub name.")
+    return answerer

@@ -71,7 +71,7 @@ class OtherAnswerer(Answerer):
                 return self.rank(photo, questions, request)
         except UpdnError:
             raise
-        except (ValueError, TypeError, RuntimeError, IndexError) as error:
+        except Exception as error:  # Each model and processor raises its own kinds.
             raise UpdnError(f"{self.name} could not answer {questions[0][:80]!r} ({brief(error)}).") from error
 
     def _readable(self, question: str) -> tuple[str, float, float]:

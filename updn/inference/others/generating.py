@@ -32,6 +32,7 @@ class Generator(OtherAnswerer):
         self.ends = [ends] if isinstance(ends, int) else list(ends)
         if not model.config.is_encoder_decoder and model.config.model_type != "blip":
             self.tokenizer.padding_side = "left"  # The answer goes on from the prompt's last token.
+            self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
             self.max_tokens //= 2  # The photo and the answer need positions too.
 
     def end_tokens(self) -> int | list[int]:

@@ -65,7 +65,7 @@ def _config(ink: str) -> dict[str, Any]:
         "font": "Liberation Sans, Arial, Helvetica, sans-serif",
         "view": {"stroke": None},
         "axis": text | lines | {"labelLimit": 0, "tickCount": 5},
-        "legend": text | {"orient": "bottom", "columns": 4, "labelLimit": 0, "symbolLimit": 0},
+        "legend": text | {"orient": "bottom", "columns": 4, "labelLimit": 0, "symbolLimit": 0, "symbolOpacity": 1},
         "title": {"color": ink, "fontSize": 13, "anchor": "start", "limit": _WIDTH - 10},
         "mark": {"aria": False},  # The tables hold the same figures.
     }

@@ -74,7 +74,8 @@ def latex(tables: Sequence[Table], notes: Sequence[str], prefix: str) -> str:
         return re.sub(".", lambda found: _LATEX.get(found[0], found[0]), " ".join(text.split()).replace(" ± ", "±"))
 
     def lines(rows: list[list[str]]) -> str:
-        return "".join(" & ".join(map(escape, row)) + " \\\\\n" for row in rows)
+        text = "".join(" & ".join(map(escape, row)) + " \\\\\n" for row in rows)
+        return re.sub(r"(?<![\w-])-(?=\d)", "$-$", text)
 
     def heading(text: str) -> str:  # On several lines, so that a wide table fits the page.
         parts = textwrap.wrap(text, 10, break_long_words=False)
@@ -86,7 +87,7 @@ def latex(tables: Sequence[Table], notes: Sequence[str], prefix: str) -> str:
         body = "\\midrule\n".join(lines(rows) for rows in (table.rows, table.controls) if rows)
         parts.append(
             f"{_STARTS['tex']}\\setlength{{\\tabcolsep}}{{3pt}}\n\\caption{{{escape(caption)}}}\n"
-            f"\\label{{tab:{slug(f'{prefix} {table.title}').lower().replace('_', '-')}}}\n"
+            f"\\label{{tab:{slug(f'{prefix} {table.title}').lower().replace('_', '-')}}}\n\\smallskip\n"
             f"\\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}\n\\toprule\n"
             f"{' & '.join(map(heading, table.header))} \\\\\n\\midrule\n{body}\\bottomrule\n"
             "\\end{tabular}\n\\end{table}\n"

@@ -53,6 +53,7 @@ def conduct_study(
         raise UpdnError("Name the data with --data, or under `data` in the study.")
     planned = plan_jobs(plan, output, checked_seeds(seeds) if seeds else None, options)
     work = _Study(plan, output, options, overwrite)
+    work.inputs.append(study)
     outdated = on_main(lambda: work.check(planned, refuse=not (overwrite or dry_run)))
     planned = [replace(job, outdated=job.path in outdated) for job in planned]
     summary: Summary = {"format_version": STUDY_VERSION, "study": plan.name, "results": [], "failures": []}
@@ -90,7 +91,7 @@ class _Study:
             for row in plan.entries
             if isinstance(row, Outsider) and row.data in (None, data)
         ]
-        self.inputs = [*plan.data.values(), *(row.source for _, row, _ in self.outsiders)]
+        self.inputs: list[object] = [*plan.data.values(), *(row.source for _, row, _ in self.outsiders)]
 
     def check(self, jobs: list[Job], refuse: bool) -> set[Path]:
         """Refuse at once what would fail every run. Returns the finished runs that are not the ones asked for."""

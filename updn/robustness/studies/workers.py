@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import torch
 from loky import ProcessPoolExecutor  # Unlike the standard one, it does not run the user's script again.
+from tqdm import tqdm
 
 from updn.errors import UpdnError
 from updn.processes import processes
@@ -87,6 +88,7 @@ class Workers:
 def _serve(parent: int) -> None:
     """Keep off stdout, and end with the study: a worker that lived on would keep its run locked."""
     sys.stdout = sys.stderr
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed process would leak.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The study hears it too, and ends its workers.
 
     def watch() -> None:

@@ -76,7 +76,8 @@ def _defined(name: str, text: str, scope: dict[str, Any], seen: set[str]) -> Ite
         if isinstance(node, ast.Import):
             yield f"import {value.__name__}" + f" as {name}" * (name != value.__name__)
         elif isinstance(node, ast.ImportFrom):
-            module = import_module("." * node.level + (node.module or ""), scope.get("__package__"))
+            place = "." * node.level + (node.module or "")
+            module = scope.get("__neighbours__", {}).get(place) or import_module(place, scope.get("__package__"))
             original = next(alias.name for alias in node.names if (alias.asname or alias.name) == name)
             if _is_users(module, scope):
                 yield from _defined(original, inspect.getsource(module), vars(module), seen)

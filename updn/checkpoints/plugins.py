@@ -113,13 +113,16 @@ def _run_file(path: Path) -> ModuleType:
         _files.update(map(str, files))
         for other in files:
             linecache.checkcache(str(other))
-            if other != path and getattr(sys.modules.get(other.stem), "__file__", None) == str(other):
+            if other != path and getattr(sys.modules.get(other.stem), "__file__", None) in _files:  # Outdated.
                 del sys.modules[other.stem]
         sys.path.insert(0, str(path.parent))
         try:
             run_module(name, files[path], __file__=str(path))
         finally:
             sys.path.remove(str(path.parent))
+        neighbours = {other.stem: sys.modules[other.stem] for other in files if other.stem in sys.modules}
+        for module in sys.modules[name], *neighbours.values():  # Another plug-in's may have the same names.
+            vars(module)["__neighbours__"] = neighbours
     return sys.modules[name]
 
 

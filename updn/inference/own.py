@@ -18,6 +18,7 @@ from updn.inference.batches import Examples, RegionSource
 from updn.inference.images import Images
 from updn.inference.ranking import embed, inference, rank
 from updn.modeling.base import VqaModel
+from updn.modeling.pipeline import best_first
 from updn.runs.folder import RunFolder
 
 _BATCH = 128
@@ -102,7 +103,7 @@ class OwnAnswerer(Answerer):
         texts = questions["question"].take(rows).to_pylist()
         inputs = self.processor(text=texts, visual_feats=features, visual_pos=boxes).to(model.device)
         output = model(**inputs, output_attentions=request.attention)
-        best = output.logits[:, among].topk(answers.ranked.shape[1]).indices
+        best = best_first(output.logits[:, among], answers.ranked.shape[1])
         confidence = model.confidence(output.logits, torch.tensor(among, device=model.device)[best])
         answers.ranked[rows] = np.array(_labels(model), dtype=object)[among][best.cpu().numpy()]
         answers.scores[rows] = confidence.float().cpu().numpy()  # type: ignore[index]

@@ -8,6 +8,7 @@ from PIL import Image
 from updn.inference.answerer import Request, label_places
 from updn.inference.others.base import OtherAnswerer
 from updn.inference.others.memory import Ranked
+from updn.modeling.pipeline import best_first
 
 
 class Classifier(OtherAnswerer):
@@ -23,9 +24,10 @@ class Classifier(OtherAnswerer):
         inputs = self.inputs(images=[photo] * len(questions), text=list(questions), truncation=True)
         with torch.random.fork_rng(devices=[]):  # ViLT shuffles its patches.
             logits = self.model(**inputs).logits
-        best = logits[:, places].float().sigmoid().topk(min(request.top_k, len(places)))
+        logits = logits[:, places].float()
+        best = best_first(logits, min(request.top_k, len(places)))
         names = request.among or labels
         return [
             [(names[index], score) for index, score in zip(indices, scores, strict=True)]
-            for indices, scores in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+            for indices, scores in zip(best.tolist(), logits.gather(1, best).sigmoid().tolist(), strict=True)
         ]

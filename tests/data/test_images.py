@@ -51,7 +51,9 @@ def test_different_files_have_different_keys():
         ("a.jpg A.jpg", "A.jpg", "A.jpg"),
         (f"{NFD}.jpg", "CAFÉ.jpg", f"{NFD}.jpg"),
         ("caf\udce9.jpg", NFD, "caf\udce9.jpg"),
-        ("val2017/000000000042.jpg", "val2014/COCO_val2014_000000000042.jpg", "val2017/000000000042.jpg"),
+        ("val2017/000000000042.jpg", "COCO_val2014_000000000042.jpg", "val2017/000000000042.jpg"),
+        ("a/COCO_val2014_42.jpg", "b/COCO_val2014_42.jpg", "a/COCO_val2014_42.jpg"),
+        ("a/COCO_val2014_42.jpg b/COCO_val2014_42.jpg", "b/COCO_val2014_42.jpg", "b/COCO_val2014_42.jpg"),
         ("left_001.jpg", "right_001.jpg", None),
     ],
 )
@@ -67,6 +69,7 @@ def test_a_name_finds_its_image(files, name, expected):
         ("a.jpg a.png", "a", "could be 'a.jpg' or 'a.png'"),
         ("ab.jpg AB.jpg", "Ab.jpg", "could be"),
         ("0.png", "train/0.png test/0.png", "'train/0' and 'test/0' are two images"),
+        ("COCO_val2014_42.jpg", "clean/COCO_val2014_42.jpg noisy/COCO_val2014_42.jpg", "are two images"),
         ("a.jpg", "a.jpg a.png", "are two images"),
     ],
 )

@@ -35,7 +35,10 @@ def image_key(name: str | int) -> str:
 
 
 def image_keys(names: Iterable[str | int]) -> list[str]:
-    """The `image_key` of each name, except that files which would share one (`a.jpg`, `a.png`) keep their names."""
+    """The `image_key` of each name, except that files which would share one keep what tells them apart.
+
+    Such files are `a.jpg` and `a.png`, or those of one COCO name in two folders.
+    """
     names = list(names)
     plain = list(map(image_key, names))
     text = "\n".join(plain)
@@ -44,8 +47,11 @@ def image_keys(names: Iterable[str | int]) -> list[str]:
     keys = dict(zip(names, plain, strict=True))
     files: dict[str, dict[str | int, str]] = defaultdict(dict)
     for name, key in keys.items():
-        if name != key and _is_file((parts := _parts(name))[-1]):
-            files[_nfc(_bare(key))][name] = "/".join(parts)
+        *folders, file = _parts(name)
+        if _is_file(file):
+            files[_nfc(_bare(key))][name] = "/".join([*folders, file])
+        elif folders and "/" not in key:  # A COCO name.
+            files[f"/{key}"][name] = "/".join([*folders, key])
     for paths in files.values():
         if len(paths) > 1 and len(set(map(_nfc, paths.values()))) > 1:
             keys |= paths
@@ -89,17 +95,16 @@ def _nfc(text: str) -> str:
 
 
 class _Name(NamedTuple):
-    path: list[str]  # The key's parts, from the last one up.
+    path: list[str]  # The file's stem or number, and then its folders from the inside out.
     folded: list[str]
     file: str | None  # The last part as it was written, if it has one suffix.
 
     @classmethod
     def of(cls, name: str | int) -> "_Name":
-        file = _parts(name := _nfc(str(name)))[-1]
-        path = image_key(_bare(name.strip())).split("/")[::-1]
-        return cls(
-            path, [part.casefold() for part in path], file if _is_file(file) and _bare(file) == _stem(file) else None
-        )
+        *folders, file = _parts(_nfc(str(name)))
+        path = [image_key(_bare(file)), *folders[::-1]]
+        has_one_suffix = _is_file(file) and _bare(file) == _stem(file)
+        return cls(path, [part.casefold() for part in path], file if has_one_suffix else None)
 
     def file_agrees(self, other: "_Name") -> bool:
         return not (self.file and other.file) or self.file.casefold() == other.file.casefold()

@@ -119,6 +119,14 @@ def test_a_list_saved_as_text_is_a_list(text, column, tmp_path):
         assert one(tmp_path, content, name=name) == [LISTED]
 
 
+def test_plain_and_odd_lists_side_by_side(tmp_path):
+    lists = [["a b", "c"], ["it's", "d"], [",", "e"], ["x", ",", "y"], [" f ", ""]]
+    for spell in str, json.dumps, lambda answers: str(np.array(answers)):
+        frame = pd.DataFrame({"image": 1, "question": "Why?", "answer": [*map(spell, lists), "g"]})
+        assert one(tmp_path, frame.to_csv()) == [*lists[:4], ["f"], ["g"]]
+    assert one(tmp_path, HEADER + '1,Why?,"[""x"","","",""y""]"\n1,Why?,"["","",""y""]"\n') == [lists[3], [",", "y"]]
+
+
 def test_what_only_looks_like_a_list_is_one_answer(tmp_path):
     answers = ["[unclear]", "(left) lung", "red, white", "{x}", "[0, 1)"]
     frame = pd.DataFrame({"image": 1, "question": "Why?", "answer": answers})

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from functools import lru_cache
 
 _MARKS = frozenset(';/[]"{}()=+\\_-><@`,?!')
 _COMMA_IN_NUMBER = re.compile(r"\d,\d")
@@ -75,6 +76,7 @@ _FOLDS: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
 ]  # fmt: skip
 
 
+@lru_cache(1 << 16)
 def fold_answer(answer: str) -> str:
     """Fold case, spaces, articles before a word, a final full stop and the spelling of numbers. Signs stay."""
     text = " ".join(unicodedata.normalize("NFC", answer.casefold()).translate(_TYPOGRAPHY).split())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 from updn.errors import unknown
@@ -57,7 +58,8 @@ MEANINGS = {name: rule.meaning for name, rule in RULES.items()} | {
 }
 
 
-def plain_name(name: object) -> str:
+@lru_cache(1024)
+def plain_name(name: str) -> str:
     """A name without the case, spaces and marks that people vary."""
     return re.sub(r"[\s_+\-\ufeff\u200b]", "", str(name)).lower()
 

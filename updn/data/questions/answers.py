@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from updn.data.questions.columns import Fields
 from updn.data.questions.readers.sheet import Sheet, stripped, text_of
 from updn.errors import UpdnError
+from updn.metrics.references import categories
 from updn.metrics.rules import plain_name
 
 ANSWERS, SCORES = pa.list_(pa.string()), pa.list_(pa.float64())
@@ -77,8 +78,10 @@ def _one_column(sheet: Sheet, name: str) -> tuple[pa.Array, pa.Array]:
         texts = sheet.text(name)
         if not pc.any(pc.match_substring_regex(texts.unique(), _OPENS_LIST + "|[;|,]" * plural)).as_py():
             return _lists(texts, np.arange(len(sheet) + 1)), no_scores
-        encoded = texts.fill_null("").combine_chunks().dictionary_encode()
-        return _parsed(sheet, encoded.dictionary.to_pylist(), encoded.indices.to_numpy(), plural)
+        texts, plain = _plain_lists(texts.fill_null(""))
+        values, codes = categories(texts)
+        answers, scores = _parsed(sheet, values, codes, plural)
+        return pc.coalesce(plain, answers).combine_chunks(), scores
     if not isinstance(cells, list) and pa.types.is_list(cells.type):
         texts = pc.list_flatten(cells)
         if pa.types.is_struct(texts.type) and texts.type.get_field_index("answer") >= 0:
@@ -89,6 +92,20 @@ def _one_column(sheet: Sheet, name: str) -> tuple[pa.Array, pa.Array]:
             offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(cells).fill_null(0).to_numpy())])
             return _lists(stripped(texts), offsets), no_scores
     return _parsed(sheet, sheet.values(name), np.arange(len(sheet)), plural)
+
+
+def _plain_lists(texts: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    """Split the lists that need no parser, at Arrow's speed. Returns the other cells, and those lists."""
+    lists = pa.chunked_array([pa.nulls(len(texts), ANSWERS)])
+    for quote, gap in ("'", ", "), ('"', ", "), ('"', ","), ("'", " "):
+        item = rf"{quote}[^{quote}\\\pZ\pC]+( [^{quote}\\\pZ\pC]+)*{quote}"
+        if pc.any(plain := pc.match_substring_regex(texts, rf"^\[{item}({gap}{item})*\]$")).as_py():
+            inside = pc.utf8_slice_codeunits(pc.if_else(plain, texts, None), 2, -2)
+            lists, texts = (
+                pc.coalesce(pc.split_pattern(inside, quote + gap + quote), lists),
+                pc.if_else(plain, "", texts),
+            )
+    return texts, lists
 
 
 def _parsed(sheet: Sheet, values: list[Any], codes: np.ndarray, plural: bool) -> tuple[pa.Array, pa.Array]:

@@ -66,8 +66,10 @@ def image_codes(table: pa.Table, names: pa.ChunkedArray) -> tuple[np.ndarray, np
 
 def question_codes(table: pa.Table, questions: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """The same for questions, whatever their case, spacing and final mark."""
-    if table["question"].equals(questions):
-        return (categories(questions)[1],) * 2
+    distinct = table["question"].unique()
+    exact = [pc.index_in(texts, distinct).fill_null(-1).to_numpy() for texts in (table["question"], questions)]
+    if np.bincount(exact[1] + 1, minlength=len(distinct) + 1)[1:].all():  # Each is there as it is.
+        return exact[0], exact[1]
     (own, mine), (other, theirs) = categories(table["question"]), categories(questions)
     numbers: dict[str, int] = {}
     known = np.array([numbers.setdefault(_plain(text), len(numbers)) for text in own])

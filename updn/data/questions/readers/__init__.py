@@ -36,7 +36,8 @@ def _start(file: SourceFile) -> str:
 def is_table(file: SourceFile, fields: Fields) -> bool:
     """Whether a file in a folder is a table to read. Notes, lists and features share some of the suffixes."""
     if file.suffix == ".txt":
-        return fields.fits(find_header(_start(file).splitlines(), fields).names)
+        start = _start(file)  # A folder of photos may have a file of numbers beside each.
+        return any(map(str.isalpha, start)) and fields.fits(find_header(start.splitlines(), fields).names)
     if file.suffix == ".xlsx":
         return fields.fits(workbook_sheet(file, fields).columns)
     return file.suffix in TABLE_SUFFIXES and (file.suffix != ".tsv" or file.is_short_tsv())

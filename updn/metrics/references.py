@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from updn.errors import UpdnError
 from updn.metrics.normalization import fold_answer, normalize_answer, tidy
-from updn.metrics.results import ANSWER_TYPES as ANSWER_TYPES
+from updn.metrics.results import ANSWER_TYPES
 from updn.metrics.rules import RULES, rule_name
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray

@@ -90,7 +90,8 @@ def _conversations(sheet: Sheet) -> Sheet:
         turns = [turn for turn in turns if isinstance(turn, dict)] if isinstance(turns, list) else []
         asked = [place for place, turn in enumerate(turns) if turn.get("from") in ("human", "user")]
         for number, place in enumerate(asked or [len(turns)], 1):
-            question, reply = (turns[at] if at < len(turns) else {} for at in (place, place + 1))
+            pair: list[dict[str, Any]] = [*turns[place : place + 2], {}, {}]
+            question, reply = pair[:2]
             record = {name: values[row] for name, values in plain.items()}
             record["question"] = str(question.get("value") or "").replace("<image>", "")
             record["answer"] = reply.get("value") if reply.get("from") in ("gpt", "assistant") else None

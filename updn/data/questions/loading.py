@@ -17,7 +17,6 @@ import xxhash
 from updn.data.questions.assembly import Tables as Tables
 from updn.data.questions.assembly import read_tables
 from updn.data.questions.columns import Fields, check_columns
-from updn.data.questions.families import group_keys as group_keys
 from updn.data.questions.finding import Found, find_parts
 from updn.data.questions.rows import COLUMNS, fact, has_answers
 from updn.data.questions.split_names import SPLIT_NAMES, split_in

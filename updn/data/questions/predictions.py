@@ -220,11 +220,3 @@ def _with_scores(best: np.ndarray, sheet: Sheet, found: Mapping[str, str], chose
         logger.info("Passing over the scores in %s (%s).", sheet.label, brief(error))
     calibrated = "calibrated" in found and sheet.text(found["calibrated"])[0].as_py() in ("true", "True", "TRUE")
     return Predictions(ranked, scores, calibrated and scores is not None)
-
-
-def read_predictions(source: Source) -> Source:
-    return source
-
-
-def align_predictions(source: Source, table: pa.Table, label: object, split: str) -> list[str]:
-    return load_predictions(source, table, split).answers

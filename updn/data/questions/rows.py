@@ -1,7 +1,6 @@
 """The one form that every question file is read into."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -108,7 +107,7 @@ def _with_originals(rows: Mapping[str, pa.ChunkedArray]) -> tuple[pa.Array, pa.A
     return pa.array(groups, pa.string()), pa.array(flags, pa.bool_())
 
 
-def _flag_limits(sheet: Sheet, rows: Mapping[str, Any]) -> None:
+def _flag_limits(sheet: Sheet, rows: Mapping[str, pa.ChunkedArray | pa.Array]) -> None:
     over = f"is over the limit of {MAX_TEXT:,} characters"
     for key in "question", "image_id", "question_id":
         sheet.flag(pc.greater(pc.utf8_length(rows[key]), MAX_TEXT), f"the {key} {over}")
@@ -120,15 +119,9 @@ def _flag_limits(sheet: Sheet, rows: Mapping[str, Any]) -> None:
     sheet.flag(counts > MAX_ANSWERS, f"over the limit of {MAX_ANSWERS:,} answers")
 
 
-def has_answers(questions: Any) -> bool:
-    """Whether a split, as a data set or a table, can be scored."""
-    first = arrow(questions).slice(0, 1).to_pylist()[0]
-    return bool(first["answers"]) or first["scores"] is not None
-
-
-def arrow(questions: Any) -> pa.Table:
-    """A `datasets.Dataset` as an Arrow table, with any selection of rows applied."""
-    return questions if isinstance(questions, pa.Table) else questions.with_format("arrow")[:]
+def has_answers(table: pa.Table) -> bool:
+    """Whether a split can be scored."""
+    return bool(table["answers"][0].as_py()) or table["scores"][0].is_valid
 
 
 def fact(table: pa.Table, name: str) -> str:

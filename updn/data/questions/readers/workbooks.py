@@ -19,7 +19,10 @@ def workbook_sheet(file: SourceFile, fields: Fields) -> Sheet:
 
     try:
         book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
-        pages = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+        pages = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in book.sheet_names
+        }
     except python_calamine.CalamineError as error:
         raise UpdnError(f"{file.label}: not a whole Excel workbook ({brief(error)}).") from error
     sheets = {name: _sheet(file.label, rows, fields) for name, rows in pages.items()}

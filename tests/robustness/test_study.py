@@ -69,6 +69,10 @@ def test_models_are_ranked_by_the_worse_of_holdout_and_test(run):
         return Contender(name, [finished])
 
     board = Board("data", [row("follows", 60, 30), row("leans", 20, 70), row("sees", 45, 40)])
+    files = [row("high", 0, 41), row("low", 0, 35)]
+    for one in files:
+        del one.record["splits"]["holdout"]
+    assert Board("data", [*files, *board.contenders.values()]).ranking == ["high", "sees", "low", "follows", "leans"]
     assert board.ranking == ["sees", "follows", "leans"] and board.results["leans"]["figures"]["worse"]["mean"] == 20
 
 
@@ -193,6 +197,10 @@ def test_only_the_setting_that_the_holdout_chooses_meets_the_test(world, tmp_pat
         ({"set": [1]}, "takes fields"),
         ({"objectives": ["lhm"]}, "Unknown objective 'lhm'"),
         ({"objectives": ["lpf", {"objective": "bce", "objective_set": {"gamma": 1}}]}, "constant of bce"),
+        ({"varaints": ["gru"]}, "Did you mean 'variants'"),
+        ({"variants": [None]}, "Unknown variant"),
+        ({"variants": ["gru", "theirs.csv"]}, "no such file"),
+        ({"variants": [{"model": "a/b", "data": "cp"}]}, "Unknown data set"),
         ({"seed": 1}, "under `seeds`"),
         ({"objective_set": {"gama": 1}}, "gama"),
         ({"variants": [{"model": "a/b", "epochs": 1}]}, "not trained"),

@@ -166,9 +166,8 @@ def _saved_answers(run: FinishedRun, questions: Questions, split: str) -> pa.Arr
     for name in run.record["splits"]:
         if run.hashes[name] == questions.hash:
             return run.said(name, table).answers
-    asked = table.select(["question_id", "image_id", "question"]).sort_by("question_id")
-    for name, own in run.splits.items():  # The references, or the order, may have been changed since.
-        if len(own) == len(table) and own.select(asked.column_names).sort_by("question_id").equals(asked):
+    for name, own in run.splits.items():
+        if questions.asks_as(own):
             return run.said(name, table).answers
     raise UpdnError(
         f"{run.folder.path} was not scored on the questions of the {split} split. "

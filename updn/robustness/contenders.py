@@ -105,9 +105,11 @@ def _traits(run: FinishedRun) -> dict[str, Any]:
             traits |= value if isinstance(value, Mapping) else {name: value}
     origin, vectors = record["features"] or {}, record["word_vectors"] or {}
     traits |= {"features": origin.get("name"), "training data": run.hashes.get(TRAIN, "")[:6]}
-    traits |= {f"{name} data": digest[:6] for name, digest in run.hashes.items() if name != TRAIN}
+    traits |= {f"{name} data": digest[:6] for name, digest in run.hashes.items() if name not in (TRAIN, "ori", "rep")}
     traits |= {"store": run.store and run.store[:6], "word vectors": vectors.get("hash", "")[:6]}
     traits |= {f"{kind} code": digest[:6] for kind, digest in record.get("plugins", {}).items()}
+    if record["format_version"] == 1 and record["objective"] != "bce":  # Those losses have changed since.
+        traits["updn"] = "0.1.0"
     return traits | {name: record["recipe"].get(name) for name in ("epochs", "batch_size", "learning_rate", "holdout")}
 
 

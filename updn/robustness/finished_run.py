@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 OUTSIDE = "outside"  # The `model_type` of a folder with the answers of a model that was not trained into it.
 TRAIN = "train"
+# 0.1.0 took these columns by their names alone.
+_GROUPS, _IDS = [{"group": "group"}, {"group": "group_id"}], {"image_id": "image_id"}
+_COLUMNS_OF_0_1_0 = [*_GROUPS, _IDS, *(group | _IDS for group in _GROUPS)]
 Shelf = dict[str, dict[str, Questions]]  # The splits of the data sets that are open.
 
 
@@ -100,10 +103,20 @@ class FinishedRun:
     @cached_property
     def _opened(self) -> dict[str, Questions] | UpdnError:
         try:
-            return self._open({})
+            today = self._open({})
+            if self._is_own(today):
+                return {name: today[name] for name in self._recorded_hashes}
+            for columns in _COLUMNS_OF_0_1_0 if self._old else []:
+                with suppress(UpdnError):
+                    if self._is_own(
+                        then := self._open(columns)
+                    ):  # Today's tables, where they can be, pair with new runs.
+                        same = {
+                            name: one for name, one in today.items() if name in then and one.asks_as(then[name].table)
+                        }
+                        return {name: same.get(name, then[name]) for name in self._recorded_hashes}
+            return UpdnError(f"{self.inputs.data} is not the data that {self.folder.path} was trained and scored on.")
         except UpdnError as error:
-            with suppress(UpdnError):  # Beside a column of file names, 0.1.0 knew an image by its id.
-                return self._open({"image_id": "image_id"}) if self._old else error
             return error
 
     def _open(self, columns: dict[str, str]) -> dict[str, Questions]:
@@ -112,12 +125,13 @@ class FinishedRun:
         key = json.dumps([inputs.data, inputs.eval_data, inputs.column, how, how[1] and inputs.features], default=str)
         if key not in self.shelf:
             self.shelf[key] = {name: Questions(table) for name, table in open_splits(inputs, *how).items()}
-        found, recorded = self.shelf[key], self._recorded_hashes
-        if recorded.keys() <= found.keys() and (
+        return self.shelf[key]
+
+    def _is_own(self, found: dict[str, Questions]) -> bool:
+        recorded = self._recorded_hashes
+        return recorded.keys() <= found.keys() and (
             all(found[name].hash == recorded[name] for name in recorded) or (self._old and self._read_anew(found))
-        ):
-            return {name: found[name] for name in recorded}
-        raise UpdnError(f"{inputs.data} is not the data that {self.folder.path} was trained and scored on.")
+        )
 
     @property
     def _recorded_hashes(self) -> dict[str, str]:

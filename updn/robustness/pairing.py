@@ -51,6 +51,12 @@ class Questions:
         masks |= {SLICE + name: mask for name, mask in slice_masks(self.table, self._slices, self._rule).items()}
         return {name: rows for name, mask in masks.items() if len(rows := np.flatnonzero(mask & kept))}
 
+    def asks_as(self, other: pa.Table) -> bool:
+        """Whether a table has these questions about these images, whatever its references and its order."""
+        columns = ["question_id", "image_id", "question"]
+        ours, theirs = (table.select(columns).sort_by("question_id") for table in (self.table, other))
+        return ours.equals(theirs)
+
     def difference(self, a: np.ndarray, b: np.ndarray, group: str = "") -> Difference:
         rows = self.groups[group]
         return paired_interval(self.images[rows], a[..., rows], b[..., rows])

@@ -21,19 +21,22 @@ def verdict(board: Board) -> list[Finding]:
     figures = board.results[best]["figures"]
     splits = [split for split in board.ranked_by if split in figures]
     scores = " and ".join(f"{figures[s]['mean']:.1f}%{shown_count(figures[s].get('count'))} on the {s}" for s in splits)
-    ranked = [name for name in rest if WORSE in board.results[name]["figures"]]
+    ranked = [name for name in rest if board.ranked_by[-1] in board.results[name]["figures"]]
     if ranked:
-        lead = figures[WORSE]["mean"] - board.results[ranked[0]]["figures"][WORSE]["mean"]
+        second = board.results[ranked[0]]["figures"]
+        by = WORSE if WORSE in figures and WORSE in second and len(splits) > 1 else board.ranked_by[-1]
+        lead = figures[by]["mean"] - second[by]["mean"]
         claim = f"{board.marked(best)} {'is the best' if lead > 0 else 'ties for best'} of {len(ranked) + 1} models."
-        measure = "By the worse of the two, it" if len(splits) > 1 else "It"
+        measure = "By the worse of the two, it" if by == WORSE else f"On the {by}, it" if len(splits) > 1 else "It"
         findings = [(claim, f"It scores {scores}. {measure} leads {ranked[0]} by {lead:.1f} points.")]
     else:
         findings = [(f"{board.marked(best)} scores {scores or 'on other splits only'}.", "")]
     base = board.results[best]["base"]
-    unranked = [name for name in rest if name not in ranked]
-    for other in dict.fromkeys([*ranked[:1], *[base] * (base != best), *unranked[:2]]):
+    for other in dict.fromkeys([*rest[:1], *[base] * (base != best)]):
         findings += _against(board, best, other, other == base, splits)
     findings += [_guessing(board, best, splits), _photo(board, best, splits)] if splits else []
+    if ranked and splits != board.ranked_by:
+        findings.append(("It has no holdout figure.", "It is ranked by the test alone, which leaning can raise."))
     if board.results[best]["coco_pretrained"]:
         findings.append(
             ("It may have seen the test.", "Its weights were trained on COCO, so they can't be tested on it.")
@@ -94,7 +97,7 @@ def _guessing(board: Board, best: str, splits: list[str]) -> Finding:
     elif beaten and unclear:
         claim = f"It beats guessing on {_where(beaten)}, but not clearly on {_where(unclear)}."
     else:
-        claim = "It beats guessing." if beaten else "It does not beat guessing."
+        claim = "It beats guessing." if beaten else "It does not clearly beat guessing."
     return claim, " ".join(parts)
 
 

@@ -77,13 +77,18 @@ class Board:
 
     @property
     def ranking(self) -> list[str]:
-        """Best first. A model that lacks the holdout or the test comes after all that have both."""
+        """Best first. A model with no holdout figure goes before the first that it beats on the test."""
 
-        def key(name: str) -> list[float]:
+        def mean(name: str, figure: str | None) -> float:
             figures = self.results[name]["figures"]
-            return [-figures[one]["mean"] if one in figures else 1 for one in (WORSE, *reversed(self.ranked_by))]
+            return figures[figure]["mean"] if figure in figures else -1
 
-        return sorted(self.results, key=key)
+        by_test = sorted(self.results, key=lambda name: -mean(name, self.test))
+        ranking = sorted((name for name in by_test if mean(name, WORSE) >= 0), key=lambda name: -mean(name, WORSE))
+        for name in (name for name in by_test if name not in ranking):
+            beaten = (place for place, other in enumerate(ranking) if mean(other, self.test) < mean(name, self.test))
+            ranking.insert(next(beaten, len(ranking)), name)
+        return ranking
 
     def marked(self, model: str) -> str:
         return model + COCO_MARK * self.results[model]["coco_pretrained"]

@@ -14,7 +14,7 @@ from updn.processes import on_main
 from updn.robustness.finished_run import FinishedRun, Inputs, Shelf
 from updn.robustness.messages import described
 from updn.robustness.studies.grids import Options, grid, merged, setting_name, share_constants
-from updn.robustness.studies.plans import Entry, Plan
+from updn.robustness.studies.plans import Entry, Outsider, Plan
 from updn.robustness.studies.results import read_summary
 from updn.runs.folder import RunFolder
 from updn.runs.record import RunRecord
@@ -90,18 +90,26 @@ def plan_jobs(plan: Plan, output: Path, seeds: Sequence[int] | None, options: Op
                     settings = make_settings(**chosen, data=source, seed=seed, output=output / path)
                     plugins = plugin_hashes(settings.variant, settings.objective)
                     jobs.append(Job(data, entry, setting, path, settings, plugins))
+    _check(plan, jobs)
+    return jobs
+
+
+def _check(plan: Plan, jobs: list[Job]) -> None:
     if len({str(job.path).lower() for job in jobs}) < len(jobs):
         raise UpdnError("Two models of the study would share a folder. Give one another `name`.")
     names = [entry.name for entry in plan.entries] + [job.name for job in jobs if not plan.select]
     if strangers := [row.base for row in plan.entries if row.base is not None and row.base not in names]:
         raise unknown("base model", strangers[0], dict.fromkeys(names))
+    if strangers := [
+        row.data for row in plan.entries if isinstance(row, Outsider) and row.data and row.data not in plan.data
+    ]:
+        raise unknown("data set", strangers[0], plan.data)
     for job in jobs if plan.select else []:
         share = job.settings.holdout
         if job.setting and (HOLDOUT in job.setting or share == 0 or (not share and job.settings.recipe != "default")):
             raise UpdnError(
                 f"`select: holdout` needs one holdout for all settings of {job.entry.name}: set `holdout: 0.1`."
             )
-    return jobs
 
 
 def _safe(key: str, value: object) -> str:

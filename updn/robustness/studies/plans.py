@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,12 @@ from updn.configuration.origin import DEFAULT_EXTRACTOR
 from updn.configuration.variants import VARIANTS
 from updn.data.features.store import FeatureStore
 from updn.data.questions.splits import public_name
+from updn.data.questions.writing import FORMATS
 from updn.errors import UpdnError, unknown
 from updn.robustness.outsiders import outsider_name
 from updn.robustness.studies.grids import Options, grid, merged, repeated
 from updn.text import slug
+from updn.training.settings import Settings
 
 TablePlan = tuple[str, list[str] | None, str]  # A table's title, its models (None for all) and its kind of columns.
 
@@ -28,6 +30,7 @@ DEFAULT_TABLES: list[TablePlan] = [
     ("Similarity of encoded questions", None, "similarity"),
 ]
 SEEDS = [0, 1, 2]
+_OWN_KEYS = ("variants", "objectives", "seeds", "base", "select", "probes", "published")
 _NOT_A_STUDYS = {"seed", "output", "data", "overwrite"}
 
 
@@ -73,7 +76,9 @@ def parse_plan(name: str, content: Mapping[str, Any], label: str, folder: Path, 
     select, probes, published = shared.pop("select", None), shared.pop("probes", True), shared.pop("published", False)
     entries: list[Entry | Outsider] = []
     try:
-        if select not in (None, "holdout"):
+        if strangers := shared.keys() - {option.name for option in fields(Settings)}:
+            raise unknown("key", min(strangers), [*_OWN_KEYS, *(option.name for option in fields(Settings))])
+        if select is not None and str(select).lower() != "holdout":
             raise UpdnError(f"`select` can only be holdout, not {select!r}: no setting is chosen by a test.")
         if not (isinstance(probes, bool) and isinstance(published, bool)):
             raise UpdnError("`probes` and `published` are true or false.")
@@ -95,11 +100,15 @@ def _kind(item: object, folder: Path) -> str:
     """Whether a bare item of `variants` is one to train, or a model or file that is there already."""
     if not isinstance(item, str | Path) or item in VARIANTS or re.search(r":\w+$", str(item)):
         return "variant"
+    if Path(item).suffix.lower() in FORMATS:
+        return "predictions"
     return "model" if "/" in str(item) or Path(_located(item, folder)).expanduser().exists() else "variant"
 
 
 def _outsider(own: Options, shared: Options, folder: Path) -> Outsider:
-    source = _located(own.pop("model", None) or own.pop("predictions", ""), folder)
+    source = _located(own.pop(kind := "model" if "model" in own else "predictions"), folder)
+    if kind == "predictions" and not Path(str(source)).expanduser().is_file():
+        raise UpdnError(f"{source}: no such file of predictions.")
     name = own.pop("name", None) or outsider_name(source)
     splits, data, base = _listed(own.pop("split", None)), own.pop("data", None), own.pop("base")
     shared = shared | ({"images": own.pop("images")} if "images" in own else {})
@@ -123,9 +132,14 @@ def _entries(own: Options, shared: Options, folder: Path, overrides: Options) ->
         if not options.keys() & {"variant", "init"}:
             options["variant"] = _default_variant(grid(merged(options, overrides))[0][1])
         variant, objective = options.get("variant") or options["init"], options.get("objective", "bce")
-        if title is None and isinstance(variant, list):
-            raise UpdnError("a model whose `variant` is a list needs a `name`.")
-        name = str(title or (plugin_name(variant) if "variant" in options else public_name(variant)))
+        name = (
+            "model"
+            if isinstance(variant, list)
+            else plugin_name(variant)
+            if "variant" in options
+            else public_name(variant)
+        )
+        name = name if title is None else str(title)
         if suffix or (objective != "bce" and not isinstance(objective, list)):
             name += f"+{suffix or plugin_name(objective)}"
         yield Entry(name, options, seeds, base, frozenset(item.get("objective_set", ())))
@@ -181,6 +195,6 @@ def _located(name: Any, folder: Path) -> Any:
     """A file, or a plug-in's `FILE.py:CLASS`, that is beside the study if it is not in the working folder."""
     if isinstance(name, list):
         return [_located(one, folder) for one in name]
-    if not isinstance(name, str) or not Path(file := re.sub(r":\w+$", "", name)).suffix:
+    if isinstance(name, type) or not Path(file := re.sub(r":\w+$", "", name := str(name))).suffix:
         return name
     return str(folder / name) if not Path(file).expanduser().exists() and (folder / file).is_file() else name

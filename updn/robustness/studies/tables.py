@@ -15,7 +15,7 @@ from updn.robustness.studies.results import Candidate, Spread
 # What each kind of column means, by the term that a reader looks up.
 TERMS = {
     "Seeds": "How many times the model was trained. Figures are the mean ± standard deviation over them.",
-    "worse": "The lower of the holdout and the test. It ranks models: guessing can't lift it past a coin toss.",
+    "worse": "The lower of holdout and test. It ranks the models: guessing can't lift it past a coin toss.",
     "holdout": "Accuracy on training images that were held out, so with the answer priors of training.",
     "test": "Accuracy on the test split, whose answer priors may differ from those of training.",
     "other splits": "A column named after a split is the accuracy on all of its questions.",

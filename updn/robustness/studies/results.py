@@ -90,8 +90,9 @@ class Summary(TypedDict):
 def read_summary(path: Path) -> Summary | None:
     """The results in this file, or None if it is not a study's."""
     try:
-        content = read_json(path)
-    except UpdnError:
+        with path.open("rb") as stream:  # A user's own JSON file may be huge.
+            content = read_json(path) if b'"study"' in stream.read(200) else None
+    except (UpdnError, OSError):
         return None
     is_study = isinstance(content, dict) and {"format_version", "study", "results", "failures"} <= content.keys()
     return read_json(path, STUDY_VERSION) if is_study else None

@@ -1,11 +1,9 @@
 """The docs' examples run, and their links lead somewhere."""
 
 import re
-import shutil
 from pathlib import Path
 
 import pytest
-from helpers import python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -27,16 +25,14 @@ def test_python_examples_run(page, run_copy, world, tmp_path, monkeypatch):
         exec(code, {})
 
 
-def test_the_added_encoder_passes_the_contract(tmp_path):
-    for name in "updn", "tests":
-        shutil.copytree(ROOT / name, tmp_path / name)
-    shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    page = "docs/adding-an-encoder.md"
-    for folder, code in zip(("configuration", "modeling"), blocks(page, "python"), strict=True):
-        (tmp_path / "updn" / folder / "bag.py").write_text(code)
-    table = tmp_path / "updn" / "configuration" / "variants.py"
-    table.write_text(table.read_text().replace("_TABLE = [", "_TABLE = [" + blocks(page, "text")[0]))
-    assert "11 passed" in python("-m", "pytest", "tests/modeling", "-k", "bag", cwd=tmp_path).stdout
+def test_the_plugin_example_runs_as_written(world, tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").symlink_to(world.data)
+    (tmp_path / "store").symlink_to(world.store)
+    (tmp_path / "mine.py").write_text(blocks("docs/extending.md", "python")[0])
+    commands = blocks("docs/extending.md", "bash")[0].replace("\\\n", "").splitlines()
+    trained, scored = (cli(*command.split()[1:], *["--epochs", 2] * ("train" in command)) for command in commands)
+    assert "holdout" in trained and "test" in scored
 
 
 def test_links_lead_somewhere():

@@ -148,6 +148,16 @@ def test_changed_data_and_a_rebuilt_store_are_noticed(world, tmp_path):
         updn.run_study(ONE, tmp_path / "out", [data], features=store)
 
 
+def test_a_study_that_skips_bad_rows_is_paired_and_probed(world, tmp_path):
+    data = shutil.copytree(world.data, tmp_path / "data")
+    with (data / "test.jsonl").open("a") as stream:
+        stream.write('{"question_id": 9000, "image_id": 900, "question": "Is it?", "answer": "no"}\n{broken\n')
+    plan = ONE | {"variants": ["gru", "gru-sum"], "skip_bad": True, "probes": True}
+    summary = updn.run_study(plan, tmp_path / "out", [data], features=world.store)
+    figures = summary["results"][1]["figures"]
+    assert figures["test"]["count"] == 60 and "low" in figures["test"]["difference"] and "test/swapped" in figures
+
+
 def test_an_edited_photo_is_noticed(world, checkpoints, tmp_path):
     photos = shutil.copytree(world.photos, tmp_path / "photos")
     plan = ONE | {"images": photos, "extractor": checkpoints / "vision", "data": str(world.data)}

@@ -159,7 +159,8 @@ def do_job(
         if holdout_only and HOLDOUT not in record["splits"]:
             raise UpdnError("The data has too few images for a holdout to choose by.")
         if probes and not holdout_only:
-            job.reopen({}).probe(device=job.settings.device, trust_remote_code=True)  # The plug-ins just named.
+            trusted = bool(job.plugins) or job.settings.trust_remote_code  # The study itself names that code.
+            job.reopen({}).probe(job.settings.device, trusted)
         return Outcome.of(record)
     except Exception as error:
         return Outcome(error=described(error))

@@ -132,14 +132,8 @@ def _entries(own: Options, shared: Options, folder: Path, overrides: Options) ->
         if not options.keys() & {"variant", "init"}:
             options["variant"] = _default_variant(grid(merged(options, overrides))[0][1])
         variant, objective = options.get("variant") or options["init"], options.get("objective", "bce")
-        name = (
-            "model"
-            if isinstance(variant, list)
-            else plugin_name(variant)
-            if "variant" in options
-            else public_name(variant)
-        )
-        name = name if title is None else str(title)
+        named = plugin_name if "variant" in options else public_name
+        name = str(title) if title is not None else "model" if isinstance(variant, list) else named(variant)
         if suffix or (objective != "bce" and not isinstance(objective, list)):
             name += f"+{suffix or plugin_name(objective)}"
         yield Entry(name, options, seeds, base, frozenset(item.get("objective_set", ())))

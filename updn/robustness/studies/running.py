@@ -54,7 +54,9 @@ def conduct_study(
     planned = plan_jobs(plan, output, checked_seeds(seeds) if seeds else None, options)
     work = _Study(plan, output, options, overwrite)
     work.inputs.append(study)
-    outdated = on_main(lambda: work.check(planned, refuse=not (overwrite or dry_run)))
+    if not dry_run:
+        on_main(lambda: work.check_inputs(planned))
+    outdated = on_main(lambda: work.outdated(planned, refuse=not (overwrite or dry_run)))
     planned = [replace(job, outdated=job.path in outdated) for job in planned]
     summary: Summary = {"format_version": STUDY_VERSION, "study": plan.name, "results": [], "failures": []}
     if dry_run:
@@ -65,7 +67,6 @@ def conduct_study(
             for name, model, seed, path, state in listed
         ]
         return summary
-    on_main(lambda: check_study_files(output, plan.name, overwrite, work.inputs))
     if any(getattr(one, "__module__", "") == "__main__" for j in planned for one in vars(j.settings).values()):
         jobs = 1  # No other process can import a class from the user's script.
     with Workers(worker_environments(jobs, all(job.settings.device in ("auto", "cuda") for job in planned))) as workers:
@@ -93,12 +94,16 @@ class _Study:
         ]
         self.inputs: list[object] = [*plan.data.values(), *(row.source for _, row, _ in self.outsiders)]
 
-    def check(self, jobs: list[Job], refuse: bool) -> set[Path]:
-        """Refuse at once what would fail every run. Returns the finished runs that are not the ones asked for."""
+    def check_inputs(self, jobs: list[Job]) -> None:
+        """Refuse at once what would fail every run, or the writing of the results."""
+        check_study_files(self.output, self.plan.name, self.overwrite, self.inputs)
         for source, job in {source: j for j in jobs for source in (j.settings.data, *j.settings.eval_data)}.items():
-            load_tables(str(source), job.settings.column)
+            load_tables(str(source), job.settings.column, skip_bad=job.settings.skip_bad)
         for path in {job.settings.features for job in jobs if job.settings.features}:
             FeatureStore(path)
+
+    def outdated(self, jobs: list[Job], refuse: bool) -> set[Path]:
+        """The finished runs that are not the ones asked for."""
         outdated = set()
         for job, changed in mark_outdated(jobs, self.shelf):
             if changed and refuse:
@@ -204,7 +209,8 @@ class _Study:
 
     def _fail(self, data: str, model: str, seed: int, error: str, paths: Iterable[object]) -> None:
         message = without_folders(error, [self.output, *self.inputs, *paths])
-        self.failures.append({"data": data, "model": model, "seed": seed, "error": message})
+        if not any((one["data"], one["model"], one["seed"]) == (data, model, seed) for one in self.failures):
+            self.failures.append({"data": data, "model": model, "seed": seed, "error": message})
 
 
 def _runs_of(summary: Summary) -> set[tuple[str, str, int]]:

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -137,7 +138,8 @@ def check_encoder(spec: Spec, config: VqaConfig) -> None:
                 raise UpdnError(
                     f"{name} is saved in the model's config, which may be published. Make it a relative path."
                 )
-        encoder = plugin.cls(config, **arguments).eval()
+        build: Callable[..., nn.Module] = plugin.cls
+        encoder = build(config, **arguments).eval()
         if not isinstance(size := getattr(encoder, "output_size", None), int):
             raise plugin.error("must set `self.output_size`, the width of what it returns.")
         if not plugin.accepts("forward", "input_ids", "attention_mask"):

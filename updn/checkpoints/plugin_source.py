@@ -97,8 +97,8 @@ def _defined(name: str, text: str, scope: dict[str, Any], seen: set[str]) -> Ite
         yield f"{name} = {value!r}"
     elif isinstance(value, type) and home and _is_users(home, scope):
         yield standalone_source(value)
-    elif home and not _is_users(home, scope) and getattr(home, getattr(value, "__name__", ""), None) is value:
-        yield f"from {home.__name__} import {value.__name__} as {name}"
+    elif home and not _is_users(home, scope) and vars(home).get(own := getattr(value, "__name__", "")) is value:
+        yield f"from {home.__name__} import {own} as {name}"
     else:
         raise UpdnError(f"The code of {name} can't be found, so it can't be saved. Define it in the plug-in's file.")
 

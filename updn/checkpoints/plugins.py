@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import xxhash
 
@@ -26,7 +27,7 @@ _files: set[str] = set()  # Of the plug-ins that this process has loaded.
 
 @dataclass(frozen=True)
 class Plugin:
-    cls: type
+    cls: type[Any]
     name: str  # `FILE.py:CLASS` or `module:Class`, with no folder.
     files: dict[str, str]  # Its code, by file name.
 

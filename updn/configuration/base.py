@@ -3,6 +3,8 @@
 These modules must not use `from __future__ import annotations`, which turns off `@strict`.
 """
 
+from typing import Any
+
 from huggingface_hub.dataclasses import strict
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
@@ -21,7 +23,7 @@ class VqaConfig(PreTrainedConfig):
 
     format_version: int = MODEL_VERSION
     variant: str | None = None  # The row of the variant table that the model started from.
-    feature_origin: dict | None = None  # What made the features that the model was trained on.
+    feature_origin: Any = None  # The `Origin` of the features that the model was trained on.
     visual_feat_dim: int = 2048
     max_question_length: int = 14  # Tokens kept, special ones included.
     coco_pretrained: bool = False  # Pretrained on COCO validation questions, as public LXMERT was.

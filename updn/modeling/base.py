@@ -28,6 +28,7 @@ class VqaModel(PreTrainedModel):
     """A subclass builds its layers, calls `post_init`, and implements `embed_question`, `answer` and `answer_layer`."""
 
     config: VqaConfig
+    scorer: Any
     input_modalities = ("image", "text")
     _supports_sdpa = True
 
@@ -101,7 +102,7 @@ class VqaModel(PreTrainedModel):
             loss = nn.functional.binary_cross_entropy_with_logits(logits, labels.float(), reduction="sum") / len(labels)
         if self.config.scorer and not self.training:
             logits = self.scorer(logits, question, joint, inputs).float()
-        return VqaOutput(loss, logits, question, joint, attention if output_attentions else None)
+        return VqaOutput(loss, logits, question, joint, *[attention] * bool(output_attentions))
 
     def confidence(self, logits: Tensor, answers: Tensor | None = None) -> Tensor:
         """The expected accuracy of each answer, or of the (batch, k) `answers`. Uncalibrated, it is the raw score."""
@@ -156,7 +157,9 @@ class VqaModel(PreTrainedModel):
         self.config.auto_map = {name: shipped_name(cls) for name, cls in classes.items()}
         self.config.custom_pipelines = {HUB_TASK: {"impl": shipped_name(UpdnPipeline), "pt": [auto]}}
         push = kwargs.pop("push_to_hub", False)
-        hub = {name: kwargs.pop(name) for name in ("repo_id", "private", "commit_message") if name in kwargs}
+        hub: dict[str, Any] = {
+            name: kwargs.pop(name) for name in ("repo_id", "private", "commit_message") if name in kwargs
+        }
         super().save_pretrained(save_directory, *args, **kwargs)
         if kwargs.get("is_main_process", True):
             parts = [*map(type, self.modules()), self.processor_class, extractor_class(self.config.feature_origin)]
@@ -179,15 +182,16 @@ class UpdnModel(VqaModel):
 
     separable = True
 
-    def __init__(self, config: UpdnConfig, encoder: nn.Module):
+    def __init__(self, config: UpdnConfig, encoder: Any):
         super().__init__(config)
         self.encoder: Any = encoder
-        self.head: Any = UpdnHead(config, self.encoder.output_size) if not config.grounded else None
+        head: Callable[..., Any] = UpdnHead
         if config.grounded:
             from updn.modeling.grounding.head import GroundedHead
             from updn.modeling.grounding.processor import GroundedProcessor
 
-            self.head, self.processor_class = GroundedHead(config, self.encoder.output_size), GroundedProcessor
+            head, self.processor_class = GroundedHead, GroundedProcessor
+        self.head = head(config, encoder.output_size)
         self.post_init()
 
     def embed_question(self, input_ids: Tensor, attention_mask: Tensor, **_: Tensor) -> Tensor:

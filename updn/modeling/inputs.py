@@ -1,11 +1,13 @@
 """A batch as a model's parts see it, and what the model returns."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from transformers.utils import ModelOutput
+
+_UNSET: Any = None  # Transformers wants every field of an output to have this default.
 
 
 class Inputs(NamedTuple):
@@ -25,10 +27,10 @@ class Inputs(NamedTuple):
 @dataclass
 class VqaOutput(ModelOutput):
     loss: Tensor | None = None  # Binary cross-entropy, summed over answers and averaged over questions.
-    logits: Tensor | None = None  # (batch, answers)
-    question_embeds: Tensor | None = None  # (batch, size): the encoded question
-    pooler_output: Tensor | None = None  # (batch, size): the fused question and image that the classifier reads
-    attentions: Tensor | None = None  # (batch, regions), with `output_attentions=True`
+    logits: Tensor = _UNSET  # (batch, answers)
+    question_embeds: Tensor = _UNSET  # (batch, size): the encoded question
+    pooler_output: Tensor = _UNSET  # (batch, size): the fused question and image that the classifier reads
+    attentions: Tensor = _UNSET  # (batch, regions), with `output_attentions=True`
 
 
 def left_aligned(ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

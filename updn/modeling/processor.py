@@ -131,7 +131,7 @@ class UpdnProcessor(ProcessorMixin):
         """Read photos on `device` from now on."""
         if self.device != torch.device(device):
             self.device = torch.device(device)
-            vars(self).pop("extractor", None)
+            self.__dict__.pop("extractor", None)
         return self
 
     @cached_property

@@ -53,7 +53,7 @@ class Batch:
             return [model(**self.inputs, output_attentions=True)]
         own = torch.arange(len(self.labels), device=self.labels.device)
         questions, images = (
-            torch.cat([own if pair[side] is None else pair[side] for pair in pairs]) for side in (0, 1)
+            torch.cat([own if rows is None else rows for rows in side]) for side in zip(*pairs, strict=True)
         )
         visual = {name: value for name, value in self.inputs.items() if name.startswith("visual_")}
         text = {name: value for name, value in self.inputs.items() if name not in (*visual, "image_index")}

@@ -111,7 +111,7 @@ class Step:
         self._graphs.clear()
         model, failure = self.loss.model, ""
         recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())  # Those can't be compiled.
-        compiled = getattr(model, "head", model) if recurrent else model
+        compiled: Any = getattr(model, "head", model) if recurrent else model
         for compiling in [True] * (self.count >= COMPILE_FROM) + [False]:
             with ExitStack() as stack:
                 stack.enter_context(

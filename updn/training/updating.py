@@ -35,7 +35,8 @@ class Updater:
         options: dict[str, Any] = {"weight_decay": recipe.weight_decay, "capturable": on_gpu}
         self.fused = recipe.optimizer == "adamw" and device.type in ("cpu", "cuda")
         kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adamax  # PyTorch has no fused Adamax.
-        self.optimizer: Any = kind(groups, **options, **{"fused" if self.fused else "foreach": device.type != "mps"})
+        options["fused" if self.fused else "foreach"] = device.type != "mps"
+        self.optimizer: Any = kind(groups, **options)
 
     def set_rate(self, share: float) -> None:
         for group in self.optimizer.param_groups:

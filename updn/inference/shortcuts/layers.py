@@ -47,7 +47,8 @@ def normed_in_one_pass(layer: NormedLinear, x: Tensor) -> Tensor:
     dtype = compute_dtype(layer.direction)
     weight, norm = _CastWithNorm.apply(layer.direction, dtype)
     x, scale = x.to(dtype), layer.gain[0] / norm
-    output = nn.functional.linear(*((x, weight * scale) if x.ndim > 2 else (x * scale, weight)), layer.bias)
+    x, weight = (x, weight * scale) if x.ndim > 2 else (x * scale, weight)
+    output = nn.functional.linear(x, weight, layer.bias)
     return output.relu() if isinstance(layer, FullyConnected) else output
 
 

@@ -93,7 +93,8 @@ class UpdnLxmertForVisualQuestionAnswering(VqaModel):
         region_mask = None if mask is None else (mask == 0)[:, None, None].to(words.dtype) * _FAR
         for layer in encoder.r_layers:  # Once for each image, however many questions it has.
             regions = layer(regions, region_mask)[0]
-        regions, region_mask = inputs.per_question(regions), None if mask is None else inputs.per_question(region_mask)
+        regions = inputs.per_question(regions)
+        region_mask = None if region_mask is None else inputs.per_question(region_mask)
 
         for layer in encoder.x_layers[:-1]:
             words, regions = layer(words, word_mask, regions, region_mask)

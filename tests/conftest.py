@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import transformers
-from helpers import TINY, WORDS, photo, records, write_jsonl, write_store
+from helpers import TINY, WORDS, photo, records, write_jsonl, write_siglip, write_store
 from hub_stand_in import Hub
 from huggingface_hub import constants, file_exists
 from hypothesis import settings
@@ -55,7 +55,7 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
-    """Tiny BERT, LXMERT and DINOv2 checkpoints, saved in the layouts of the real ones."""
+    """Tiny BERT, LXMERT, DINOv2 and SigLIP checkpoints in the layouts of the real ones, and a store of the last."""
     root = tmp_path_factory.mktemp("checkpoints")
     torch.manual_seed(1)
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "?", *WORDS]
@@ -74,6 +74,11 @@ def checkpoints(tmp_path_factory):
     (root / "vision" / "preprocessor_config.json").write_text(
         json.dumps({"image_mean": [0.5] * 3, "image_std": [0.25] * 3})
     )
+    write_siglip(root / "siglip")
+    (root / "photos").mkdir()
+    for image in range(80):
+        photo(image).save(root / "photos" / f"{image}.png")
+    updn.build_features(root / "photos", root / "shared", str(root / "siglip"))
     return root
 
 

@@ -9,12 +9,14 @@ import sys
 
 import numpy as np
 import torch
+import transformers
 from accelerate import Accelerator
 from PIL import Image
+from tokenizers import Tokenizer, models
 
 from updn.checkpoints.building import create_model
 from updn.configuration import get_variant
-from updn.data.features.store import Regions
+from updn.data.features.store import FeatureStore, Regions
 from updn.data.features.store_writer import checked, writing_store
 from updn.data.questions.vocabulary import SoftTargets
 from updn.metrics.references import References
@@ -75,6 +77,19 @@ def write_store(path, images, width=8, name="made-up", counts=(3, 4, 5)):
     return path
 
 
+def write_siglip(folder):
+    """A random SigLIP, whose text tower reads letter by letter."""
+    sizes = {"hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    letters = {letter: place for place, letter in enumerate(["<pad>", "?", *"abcdefghijklmnopqrstuvwxyz0123456789"])}
+    text = {"vocab_size": len(letters), "max_position_embeddings": 24, "bos_token_id": None, "eos_token_id": None}
+    vision = {"image_size": 48, "patch_size": 4}
+    model = transformers.SiglipModel(transformers.SiglipConfig(text_config=sizes | text, vision_config=sizes | vision))
+    model.save_pretrained(folder)
+    backend = Tokenizer(models.BPE(letters, [], unk_token="?"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>").save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
+
+
 def tiny_fields(variant, checkpoints):
     """Config fields that make any row of the variant table small."""
     row = get_variant(variant)
@@ -87,8 +102,12 @@ def tiny_fields(variant, checkpoints):
 
 
 def tiny_model(variant, checkpoints, origin=None, **fields):
+    """A grounded one, such as "grounded" or "gat+grounded", is for the store `checkpoints / "shared"`."""
     torch.manual_seed(0)
     origin = origin or {"name": "bottom-up", "width": 2048}
+    if variant.endswith("grounded"):
+        variant, store = variant.partition("+")[0], FeatureStore(checkpoints / "shared")
+        origin, fields = store.origin, {"grounded": True, "store": store} | fields
     model, processor = create_model(variant, ANSWERS, origin, WORDS, **tiny_fields(variant, checkpoints) | fields)
     return model.eval(), processor
 

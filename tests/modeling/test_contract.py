@@ -10,7 +10,7 @@ from updn.checkpoints.retargeting import retarget
 from updn.configuration import VARIANTS
 from updn.inference.shortcuts.switching import computing, suited
 
-pytestmark = pytest.mark.parametrize("variant", VARIANTS)
+pytestmark = pytest.mark.parametrize("variant", [*VARIANTS, "gat+grounded", "sbert+grounded"])
 
 QUESTIONS = [
     "what color is the ball?",
@@ -28,11 +28,15 @@ def built(variant, checkpoints):
 
 
 @pytest.fixture
-def regions():
+def regions(built):
     generator = torch.Generator().manual_seed(0)
     counts = [3, 7, 1, 5, 7, 4]
-    features = [torch.randn(count, 2048, generator=generator) for count in counts]
+    features = [torch.randn(count, built[0].config.visual_feat_dim, generator=generator) for count in counts]
     return {"visual_feats": features, "visual_pos": [torch.rand(count, 4, generator=generator) for count in counts]}
+
+
+def text_names(inputs):
+    return [name for name in inputs if not name.startswith("visual")]
 
 
 def test_saves_and_loads_exactly(built, regions, tmp_path):
@@ -60,8 +64,8 @@ def test_logits_do_not_depend_on_the_batch(built, regions, grad):
         for row, question in enumerate(QUESTIONS):
             alone = model(**processor(text=question, **{name: parts[row] for name, parts in regions.items()}))
             torch.testing.assert_close(alone.logits[0], together.logits[row], atol=1e-4, rtol=0)
-        for name in "input_ids", "attention_mask":
-            inputs[name] = torch.nn.functional.pad(inputs[name], (0, 9))
+        for name in text_names(inputs):
+            inputs[name] = torch.nn.functional.pad(inputs[name], (0, 0) * (inputs[name].ndim - 2) + (0, 9))
         inputs["visual_feats"] = inputs["visual_feats"] + 50 * (1 - inputs["visual_attention_mask"])[..., None]
         torch.testing.assert_close(model(**inputs).logits, together.logits, atol=1e-4, rtol=0)
     torch.testing.assert_close(together.attentions.sum(1), torch.ones(len(QUESTIONS)))
@@ -71,7 +75,7 @@ def test_logits_do_not_depend_on_the_batch(built, regions, grad):
 def test_sharing_an_image_equals_repeating_it(built, regions):
     model, processor = built
     inputs, index = processor(text=QUESTIONS, **regions), torch.tensor([2, 0, 0, 1, 0, 2])
-    text = {name: inputs.pop(name) for name in ("input_ids", "attention_mask")}
+    text = {name: inputs.pop(name) for name in text_names(inputs)}
     shared = model(**text, **{name: value[:3] for name, value in inputs.items()}, image_index=index)
     repeated = model(**text, **{name: value[index] for name, value in inputs.items()})
     torch.testing.assert_close(shared.logits, repeated.logits, atol=1e-4, rtol=0)
@@ -94,7 +98,7 @@ def test_every_trainable_parameter_gets_a_gradient(built, regions, bf16):
 
 def test_pretrained_weights_survive_construction(variant, built, checkpoints):
     model, _ = built
-    source = tiny_fields(variant, checkpoints).get("encoder_name")
+    source = tiny_fields(variant.partition("+")[0], checkpoints).get("encoder_name")
     pretrained = {id(weight) for weight in [*model.pretrained_parameters(), *model.frozen_parameters()]}
     if source is None or variant == "lxmert-scratch":
         assert not list(model.pretrained_parameters())

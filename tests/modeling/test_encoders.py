@@ -33,7 +33,7 @@ def assert_same_values_and_gradients(fast, plain, weights):
     )
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "grounded"])
 def test_only_nopos_variants_ignore_the_order_of_middle_words(variant, checkpoints):
     model, processor = tiny_model(variant, checkpoints)
     model.get_input_embeddings().weight.data *= 8  # Untrained attention is almost uniform, and blurs every word.

@@ -32,11 +32,13 @@ print(json.dumps(found))
 
 
 def test_every_encoder_loads_and_saves_again_without_updn(checkpoints, world, tmp_path):
-    photo, question, expected = world.photos / "3.png", "what color is the ball", {}
+    photo, question, expected = world.photos / "3.png", "what color is the zebra", {}
     variants = {variant.encoder: variant.name for variant in reversed(VARIANTS.values())}
+    variants["another"] = "gat+grounded"
     for variant in variants.values():
         model, processor = tiny_model(variant, checkpoints, FeatureStore(world.extracted).origin)
-        processor.bundle = (str(world.extracted), {})
+        if not variant.endswith("grounded"):
+            processor.bundle = (str(world.extracted), {})
         model.save_pretrained(tmp_path / variant)
         processor.save_pretrained(tmp_path / variant)
         expected[str(tmp_path / variant)] = model(**processor(text=question, images=photo)).logits

@@ -10,6 +10,7 @@ import torch
 from huggingface_hub.errors import StrictDataclassError
 from transformers import AutoTokenizer, PreTrainedConfig
 
+from updn.checkpoints.grounding import Store, centre_regions, ground_texts, require_shared_space
 from updn.checkpoints.plugin_models import check_encoder, resolve_variant
 from updn.checkpoints.plugins import Spec, blaming_plugins
 from updn.checkpoints.text_encoders import with_lxmert, with_text_encoder
@@ -21,6 +22,7 @@ from updn.configuration.sbert import UpdnSbertConfig
 from updn.configuration.variants import VARIANTS
 from updn.errors import UpdnError, unknown
 from updn.modeling.base import VqaModel
+from updn.modeling.grounding.processor import GroundedProcessor
 from updn.modeling.pretrained import fetching
 from updn.modeling.processor import UpdnProcessor
 from updn.modeling.tokenizer import word_tokenizer
@@ -55,7 +57,15 @@ def labels(answers: Sequence[str]) -> dict[str, object]:
 
 
 def create_model(
-    variant: Spec, answers: Sequence[str], feature_origin: Origin, words: Sequence[str] = (), **fields: object
+    variant: Spec,
+    answers: Sequence[str],
+    feature_origin: Origin,
+    words: Sequence[str] = (),
+    *,
+    store: Store | None = None,
+    images: Sequence[int] | None = None,
+    grounded_words: Sequence[str] | None = None,
+    **fields: object,
 ) -> tuple[VqaModel, UpdnProcessor]:
     """An untrained model and its processor, with any pretrained layers loaded.
 
@@ -63,12 +73,15 @@ def create_model(
         answers: The answer vocabulary.
         feature_origin: A feature store's `origin`.
         words: The vocabulary, for encoders that read whole words. Their vectors start out random.
+        store, images: That store, and the rows of the training images in it. A grounded model is centred on them.
+        grounded_words: The words whose embeddings a grounded model keeps, if not `words`.
         fields: Config fields to change.
     """
     row = resolve_variant(variant)
     base = row.fields | labels(answers)
     base |= {"variant": row.name, "feature_origin": feature_origin, "visual_feat_dim": feature_origin["width"]}
     config = make_config(row.model_class.config_class, base, fields)
+    require_shared_space(config)
     tokenizer = word_tokenizer(words)
     if reads_words(config):
         config.vocab_size = len(tokenizer)
@@ -85,7 +98,13 @@ def create_model(
             tokenizer = AutoTokenizer.from_pretrained(config.encoder_name, trust_remote_code=False)
         if Path(config.encoder_name).exists():  # The config is published, and a path is private.
             config.encoder_name = f"local:{Path(config.encoder_name).resolve().name}"
-    return model, model.processor_class(tokenizer, config.max_question_length, feature_origin)
+    processor = model.processor_class(tokenizer, config.max_question_length, feature_origin)
+    if store is not None and feature_origin.get("bundled"):
+        processor.bundle = (str(store.path), {})
+    if isinstance(processor, GroundedProcessor):
+        centre_regions(model, store, images)
+        ground_texts(model, processor, words if grounded_words is None else grounded_words)
+    return model, processor
 
 
 def describe_variants() -> list[dict[str, Any]]:

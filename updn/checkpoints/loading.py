@@ -4,6 +4,7 @@ from pathlib import Path
 
 from transformers import PreTrainedConfig
 
+from updn.checkpoints.grounding import cache_embeddings
 from updn.checkpoints.plugin_models import PLUGIN_TYPE, saved_plugin_class
 from updn.configuration.variants import VARIANTS
 from updn.errors import UpdnError
@@ -37,4 +38,4 @@ def load_model(name: str | Path, trust_remote_code: bool = False) -> tuple[VqaMo
         if model_type not in classes:
             raise UpdnError(f"{name} is not an updn model, or is from a newer updn.")
         model = load_whole(classes[model_type].from_pretrained, source)
-        return model, model.processor_class.from_pretrained(source, trust_remote_code=False)
+        return model, cache_embeddings(model.processor_class.from_pretrained(source, trust_remote_code=False))

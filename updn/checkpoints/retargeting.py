@@ -1,14 +1,17 @@
 """Move a trained model to new words and answers."""
 
+import copy
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from updn.checkpoints.building import labels, make_config, reads_words
+from updn.checkpoints.grounding import ground_texts
 from updn.configuration.base import MODEL_VERSION
 from updn.errors import UpdnError
 from updn.modeling.base import VqaModel
+from updn.modeling.grounding.processor import GroundedProcessor
 from updn.modeling.layers import NormedLinear, matrix_norm
 from updn.modeling.processor import UpdnProcessor
 from updn.modeling.tokenizer import word_tokenizer
@@ -26,7 +29,13 @@ def assign_weight(layer: nn.Linear | NormedLinear, weight: Tensor) -> None:
 
 @torch.no_grad()
 def retarget(
-    model: VqaModel, processor: UpdnProcessor, answers: Mapping[str, str | None], words: Sequence[str], **fields: object
+    model: VqaModel,
+    processor: UpdnProcessor,
+    answers: Mapping[str, str | None],
+    words: Sequence[str],
+    *,
+    grounded_words: Sequence[str] | None = None,
+    **fields: object,
 ) -> tuple[VqaModel, UpdnProcessor]:
     """A copy of a model for a new data set. New answers and words start as they would in a new model.
 
@@ -35,6 +44,7 @@ def retarget(
     Args:
         answers: Each answer of the new vocabulary, with the model's answer whose weights it keeps, if any.
         words: Words to add to the model's own.
+        grounded_words: Words whose embeddings a grounded model is to keep too, if not `words`.
         fields: Config fields to change. They must leave the weights' shapes as they are.
     """
     base, tokenizer = model.config.to_dict() | labels(list(answers)), processor.tokenizer
@@ -67,4 +77,25 @@ def retarget(
         target.copy_(old)
     moved = new.processor_class(tokenizer, new.config.max_question_length, processor.feature_origin)
     moved.bundle = processor.bundle
+    if isinstance(moved, GroundedProcessor) and isinstance(processor, GroundedProcessor):
+        new.head.shared.load_state_dict(model.head.shared.state_dict())
+        ground_texts(new, moved, words if grounded_words is None else grounded_words, processor)
     return new, moved
+
+
+@torch.no_grad()
+def with_new_answers(model: VqaModel, processor: GroundedProcessor, answers: Sequence[str]) -> VqaModel:
+    """A copy of a grounded model that also scores `answers`, after its own.
+
+    Each has its own embedding, and an average answer's learned weights.
+    """
+    config = copy.deepcopy(model.config)
+    config.update(labels([*config.id2label.values(), *answers]))
+    new, weights = type(model)(config).to(model.device, model.dtype), model.state_dict()
+    for name, target in new.state_dict().items():
+        old = weights[name]
+        for axis in (axis for axis in range(old.ndim) if old.shape[axis] != target.shape[axis]):
+            old = torch.cat([old, *[old.mean(axis, keepdim=True)] * len(answers)], axis)
+        target.copy_(old)
+    new.head.answer_vectors[model.config.num_labels :] = processor.embed(answers)
+    return new.train(model.training)

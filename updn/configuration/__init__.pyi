@@ -1,5 +1,6 @@
 from .bert import UpdnBertConfig as UpdnBertConfig
 from .gat import UpdnGatConfig as UpdnGatConfig
+from .grounded import UpdnGroundedConfig as UpdnGroundedConfig
 from .gru import UpdnGruConfig as UpdnGruConfig
 from .lxmert import UpdnLxmertConfig as UpdnLxmertConfig
 from .mmt import UpdnMmtConfig as UpdnMmtConfig

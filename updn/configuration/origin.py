@@ -19,9 +19,10 @@ class Origin(TypedDict, total=False):
     bundled: bool  # Whether the extractor came from a folder, and travels as a copy.
 
 
-DEFAULT_EXTRACTOR = "facebook/dinov2-small"
+DEFAULT_EXTRACTOR = "google/siglip2-base-patch16-224"
 BOTTOM_UP = "bottom-up"
 EXTRACTOR_FOLDER = "extractor"
+WORDS_FILE = "words.safetensors"  # The embeddings that a grounded model's processor keeps.
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 
 

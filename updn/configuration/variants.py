@@ -52,6 +52,7 @@ _FROM_LXMERT = {"encoder_name": "unc-nlp/lxmert-base-uncased", "initialization":
 
 # fmt: off
 _TABLE = [
+    Variant("grounded", "grounded", "A small GRU, with attention and answers tied to SigLIP's image-text space"),
     Variant("gru", "gru", "GRU, final state (the original UpDn)", {}, (1, 2), 39.87, 63.33, 63.13, 54.27),
     Variant("gru-sum", "gru", "GRU, sum-pooled", _SUM, (2,), 41.02, 64.20),
     Variant("bigru", "gru", "Bidirectional GRU, final states", _BOTH_WAYS, (2,), 40.30, 62.76),

@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 
 from updn.checkpoints.loading import load_model
+from updn.checkpoints.retargeting import with_new_answers
 from updn.data.features.extraction import stream_regions
 from updn.data.features.store import FeatureStore, Regions
 from updn.devices import resolve_precision
@@ -17,7 +18,9 @@ from updn.inference.answerer import Answerer, Answers, Attention, Request, label
 from updn.inference.batches import Examples, RegionSource
 from updn.inference.images import Images
 from updn.inference.ranking import embed, inference, rank
+from updn.metrics.normalization import fold_answer
 from updn.modeling.base import VqaModel
+from updn.modeling.grounding.processor import GroundedProcessor
 from updn.modeling.pipeline import best_first
 from updn.runs.folder import RunFolder
 
@@ -49,8 +52,10 @@ class OwnAnswerer(Answerer):
 
     def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Answers:  # noqa: B008
         model, ids = self.model, rows_by_image(questions)
-        if request.among and getattr(model.config, "grounded", False):  # It can score answers that it has never seen.
-            model = model.with_answers(list(request.among), self.processor).to(model.device)
+        if request.among and isinstance(self.processor, GroundedProcessor):  # It can score answers that are new to it.
+            known = set(map(fold_answer, _labels(model)))
+            if new := [answer for answer in dict.fromkeys(request.among) if fold_answer(answer) not in known]:
+                model = with_new_answers(model, self.processor, new)
         among = label_places(_labels(model), request.among)
         answers = Answers.blank(len(questions), min(request.top_k, len(among)), model.config.calibration is not None)
         store = images.store(self.processor, ids)

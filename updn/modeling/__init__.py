@@ -16,7 +16,7 @@ __all__ = ["UpdnModel", "UpdnPipeline", "UpdnProcessor", "VqaModel", "VqaOutput"
 for _model in {variant.model_class for variant in VARIANTS.values()}:
     AutoConfig.register(_model.config_class.model_type, _model.config_class)
     AutoModelForVisualQuestionAnswering.register(_model.config_class, _model)
-    AutoProcessor.register(_model.config_class, UpdnProcessor)
+    AutoProcessor.register(_model.config_class, _model.processor_class)
 
 PIPELINE_REGISTRY.register_pipeline(LOCAL_TASK, UpdnPipeline, pt_model=AutoModelForVisualQuestionAnswering)
 

@@ -16,11 +16,11 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature, ProcessorMixin
 from transformers.utils import cached_file
 
-from updn.configuration.origin import EXTRACTOR_FOLDER, Origin, describe_origin, is_extracted
+from updn.configuration.origin import EXTRACTOR_FOLDER, Origin, describe_origin, extractor_files, is_extracted
 from updn.errors import UpdnError
 from updn.modeling.export import export_code, shipped_name
 from updn.modeling.hub import push_saved
-from updn.modeling.vision.extractor import EXTRACTOR_FILES, RegionExtractor, extractor_class
+from updn.modeling.vision.extractor import RegionExtractor, extractor_class
 from updn.modeling.vision.photos import Photo
 
 MAX_QUESTION_CHARACTERS = 10_000
@@ -155,10 +155,10 @@ class UpdnProcessor(ProcessorMixin):
 
     def extractor_folder(self) -> Path | None:
         """Where the extractor's files are, if it is a bundled one."""
-        if not (self.feature_origin or {}).get("bundled"):
+        if not (origin := self.feature_origin or {}).get("bundled"):
             return None
         source, options = self.bundle
-        paths = [cached_file(source, name, subfolder=EXTRACTOR_FOLDER, **options) for name in EXTRACTOR_FILES]
+        paths = [cached_file(source, name, subfolder=EXTRACTOR_FOLDER, **options) for name in extractor_files(origin)]
         return Path(paths[0]).parent
 
     def _extract(self, photos: list[Any]) -> tuple[list[Tensor], list[Tensor]]:
@@ -194,7 +194,7 @@ class UpdnProcessor(ProcessorMixin):
         target, folder = Path(save_directory) / EXTRACTOR_FOLDER, self.extractor_folder()
         if folder is not None and folder.resolve() != target.resolve():
             target.mkdir(exist_ok=True)
-            for name in EXTRACTOR_FILES:
+            for name in extractor_files(self.feature_origin or {}):
                 shutil.copyfile(folder / name, target / name)
         if push_to_hub:
             self.push_to_hub(**{"repo_id": Path(save_directory).name} | kwargs)

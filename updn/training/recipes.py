@@ -34,7 +34,7 @@ class Recipe:
         return (steps - step) / (steps - rising) if self.decay else 1
 
 
-def named_recipe(name: str, variant: Variant, questions: int) -> Recipe:
+def named_recipe(name: str, variant: Variant, questions: int, grounded: bool = False) -> Recipe:
     """A recipe, for this variant and this many questions."""
     if name == "encoders-paper":
         return Recipe(30, 128, 2e-5 if variant.encoder in ("bert", "mmt", "lxmert") else 2e-4, max_answers=3000)
@@ -43,9 +43,10 @@ def named_recipe(name: str, variant: Variant, questions: int) -> Recipe:
     if name == "lxmert":
         epochs = {"lxmert-scratch": 17, "lxmert-bert-init": 10}.get(variant.name, 4)
         return Recipe(epochs, 32, 5e-5, clip=5, warmup=0.1, decay=True, min_answer_count=9)
-    rate, pretrained_rate = (1e-4, 0.5) if variant.encoder == "lxmert" else (1e-3, 0.05)
+    rate, pretrained_rate = (1e-4, 0.5) if variant.encoder == "lxmert" else (1.5e-3 if grounded else 1e-3, 0.05)
+    epochs = {2000: 14, 15_000: 8} if grounded else {2000: 20, 15_000: 6}
     return Recipe(
-        epochs=_between(questions, {2000: 20, 15_000: 6, 400_000: 12}),
+        epochs=_between(questions, epochs | {400_000: 12}),
         batch_size=_between(questions, {2000: 32, 15_000: 128}),
         learning_rate=rate,
         pretrained_rate=pretrained_rate,

@@ -13,6 +13,7 @@ from accelerate.utils import set_seed
 from safetensors import SafetensorError
 
 from updn.checkpoints.building import reads_words
+from updn.checkpoints.grounding import is_grounded
 from updn.checkpoints.loading import load_model
 from updn.checkpoints.plugin_models import carry_scorer, resolve_variant
 from updn.checkpoints.plugins import blaming_plugins, is_plugin, load_plugin
@@ -23,7 +24,7 @@ from updn.data.questions.splits import HOLDOUT
 from updn.data.questions.vocabulary import SoftTargets, answer_vocabulary
 from updn.devices import memory_advice, resolve_device, resolve_precision
 from updn.errors import UpdnError
-from updn.inference.batches import Examples, RegionSource
+from updn.inference.batches import Examples, RegionSource, image_rows
 from updn.inference.ranking import rank
 from updn.metrics.accuracy import score_table
 from updn.metrics.priors import answer_priors
@@ -117,20 +118,25 @@ class Run:
         self.splits, self.store = open_inputs(settings, saved and saved[1])
         start = saved or settings.variant or default_variant(self.store.origin)
         variant = saved_variant(start[0], settings.variant) if isinstance(start, tuple) else resolve_variant(start)
-        recipe = self._recipe(named_recipe(settings.recipe, variant, len(self.splits.train)))
+        grounded = is_grounded(saved[0].config) if saved else variant.name == "grounded" or settings.set.get("grounded")
+        recipe = self._recipe(named_recipe(settings.recipe, variant, len(self.splits.train), bool(grounded)))
         self.splits.hold_out(recipe.holdout, str(settings.data))
         train, references = self.splits.train, References.of(self.splits.train)
         if settings.consistency and not families(train):
             raise UpdnError("--consistency needs rephrasings in the training split, and it has no groups of them.")
 
         answers = answer_vocabulary(references, recipe.max_answers, recipe.min_answer_count)
-        kept, words = with_saved_answers(answers, saved, references), Words()
+        kept, known = with_saved_answers(answers, saved, references), training_words(train, recipe.min_word_images)
+        words = Words(own=known)
         if reads_words(variant.model_class.config_class):
-            source, known = settings.word_vectors or variant.word_vectors, training_words(train, recipe.min_word_images)
+            source = settings.word_vectors or variant.word_vectors
             words = on_main(lambda: with_vectors(known, source, list(kept), recipe.frequent_words))
         targets = SoftTargets(references, list(kept))
         set_seed(settings.seed)
-        model, processor = starting_model(start, self.store, kept, words, settings.set, recipe.max_question_length)
+        images = sorted(set(image_rows(train, self.store).tolist()))
+        model, processor = starting_model(
+            start, self.store, images, kept, words, settings.set, recipe.max_question_length
+        )
         self.model, self.processor = model, processor
         model.config.estimates_accuracy = objective.estimates_accuracy
         model.config.rare_answers = self._rare_answers(kept, answers)

@@ -1,12 +1,13 @@
 """The model that a run starts from: its variant, its answers and its first weights."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
 from updn.checkpoints.building import create_model, reads_words
+from updn.checkpoints.grounding import is_grounded
 from updn.checkpoints.plugin_models import resolve_variant
 from updn.checkpoints.plugins import Spec
 from updn.checkpoints.retargeting import retarget
@@ -54,6 +55,7 @@ def with_saved_answers(answers: list[str], saved: Saved | None, references: Refe
 def starting_model(
     start: Spec | Saved,
     store: FeatureStore,
+    images: Sequence[int],
     answers: Kept,
     words: Words,
     fields: Mapping[str, object],
@@ -65,12 +67,23 @@ def starting_model(
         fixed = getattr(getattr(start[0], "encoder", None), "positions", None)  # A table of learnt positions.
         known_words = set(start[1].tokenizer.get_vocab())
         model, processor = retarget(
-            *start, answers, words.words, **({} if fixed is not None else length) | dict(fields)
+            *start,
+            answers,
+            words.words,
+            grounded_words=words.own,
+            **({} if fixed is not None else length) | dict(fields),
         )
     else:
         known_words, width = set(), {"embedding_size": words.width} if words.width else {}
         model, processor = create_model(
-            start, list(answers), store.origin, words.words, **length | width | dict(fields)
+            start,
+            list(answers),
+            store.origin,
+            words.words,
+            store=store,
+            images=images,
+            grounded_words=words.own,
+            **length | width | dict(fields),
         )
     if store.origin.get("bundled"):
         processor.bundle = (str(store.path), {})
@@ -99,6 +112,8 @@ def _load_vectors(model: VqaModel, processor: UpdnProcessor, vectors: dict[str, 
 def start_at_prior(model: VqaModel, targets: SoftTargets, answers: Kept) -> None:
     """Each new answer starts at its log-odds, which a model would otherwise spend epochs learning."""
     mean = torch.from_numpy(targets.mean_by(np.zeros(targets.shape[0], np.int64))[0])
+    if is_grounded(model.config):  # A rare answer must not start too far behind for its look to win.
+        mean = mean.mean().expand_as(mean)
     new = torch.tensor([old is None for old in answers.values()])
     model.answer_layer.bias[new] = mean.logit(eps=0.1 / targets.shape[0])[new]
 
@@ -106,6 +121,8 @@ def start_at_prior(model: VqaModel, targets: SoftTargets, answers: Kept) -> None
 @torch.no_grad()
 def answer_vectors(model: VqaModel, processor: UpdnProcessor, words: Words) -> torch.Tensor | None:
     """What each answer means, as the mean of its words' vectors or of its word pieces' embeddings."""
+    if is_grounded(model.config):  # It has a tie of its own.
+        return None
     if reads_words(model.config):
         return None if words.answer_vectors is None else torch.from_numpy(words.answer_vectors)
     embedding = model.get_input_embeddings()

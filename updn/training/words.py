@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Words:
     words: list[str] = field(default_factory=list)
+    own: list[str] = field(default_factory=list)  # Those of them that come from the training questions.
     vectors: dict[str, np.ndarray] = field(default_factory=dict)  # Of those words that the file has.
     answer_vectors: np.ndarray | None = None  # The mean of each answer's words' vectors.
     width: int = 0
@@ -40,7 +41,7 @@ def training_words(train: pa.Table, min_images: int) -> list[str]:
 def with_vectors(words: list[str], source: str | None, answers: list[str], frequent_words: int) -> Words:
     """`words` and the most frequent words of the file `source`, with the vectors that it has. None is GloVe."""
     if (source or GLOVE).lower() == "none":
-        return Words(words, record={"name": "none"})
+        return Words(words, words, record={"name": "none"})
     file, wanted = find_vectors(source), set(words)
     vectors, width = read_vectors(file, wanted.union(*map(split_words, answers)), frequent_words)
     meanings = [[vectors[word] for word in split_words(answer) if word in vectors] for answer in answers]
@@ -52,4 +53,4 @@ def with_vectors(words: list[str], source: str | None, answers: list[str], frequ
     logger.info("%s of the %s training words have a vector.", f"{found:,}", f"{len(words):,}")
     record: WordVectors = {"name": GLOVE if source is None else file.path.name, "width": width, "found": found}
     record |= {"words": len(words), "hash": xxhash.xxh3_64_hexdigest(np.stack(list(vectors.values())).data)}
-    return Words(list(dict.fromkeys([*words, *kept])), kept, answer_vectors, width, record)
+    return Words(list(dict.fromkeys([*words, *kept])), words, kept, answer_vectors, width, record)

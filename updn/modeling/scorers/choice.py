@@ -14,4 +14,8 @@ def built_in_scorer(name: str) -> type[nn.Module]:
         from updn.modeling.scorers.angular import Angular
 
         return Angular
+    if name == "YesOrNo":
+        from updn.modeling.scorers.evidence import YesOrNo
+
+        return YesOrNo
     raise UpdnError(f"This model's scoring head, {name}, is from a newer updn. Upgrade updn to open it.")

@@ -19,7 +19,6 @@ from updn.modeling.vision.photos import Photo, open_photo
 
 GRID = 6
 PREPROCESSOR_FILE = "preprocessor_config.json"
-EXTRACTOR_FILES = ("config.json", PREPROCESSOR_FILE, "model.safetensors")
 
 
 def has_bf16(device: torch.device) -> bool:

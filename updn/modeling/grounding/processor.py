@@ -1,0 +1,89 @@
+"""The processor of a grounded model, which also gives each word of a question as a vector."""
+
+import itertools
+import json
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from transformers.utils import cached_file
+
+from updn.configuration.origin import WORDS_FILE, Origin
+from updn.modeling.grounding.text_tower import TextTower
+from updn.modeling.processor import Tokens, UpdnProcessor
+from updn.modeling.tokenizer import split_words
+
+Embed = Callable[[Sequence[str]], Tensor]
+
+
+class GroundedProcessor(UpdnProcessor):
+    """It keeps the embeddings of the training words. The text tower is fetched when another word first arrives."""
+
+    def __init__(self, tokenizer: Any, max_question_length: int = 14, feature_origin: Origin | None = None):
+        super().__init__(tokenizer, max_question_length, feature_origin)
+        width = (feature_origin or {}).get("shared", 0)
+        self.words: dict[str, int] = {}  # Each word's row of `vectors`.
+        self.vectors = torch.zeros(0, width, dtype=torch.float16)
+        self.centre = torch.zeros(width)  # What all texts have in common.
+        self.cache: Callable[[Sequence[str], Embed], Tensor] | None = None  # Stands between texts and the tower.
+
+    @cached_property
+    def text_tower(self) -> TextTower:
+        return TextTower(self.feature_origin or {}, self.extractor_folder(), self.device)
+
+    def from_tower(self, texts: Sequence[str]) -> Tensor:
+        """The text tower's own embeddings."""
+        return self.cache(texts, lambda new: self.text_tower(new)) if self.cache else self.text_tower(texts)
+
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """Words or answers as centred unit vectors, (texts, width)."""
+        rows = torch.tensor([self.words.get(text, -1) for text in texts], dtype=torch.long)
+        vectors = self.vectors.new_zeros(len(texts), len(self.centre))
+        vectors[rows >= 0] = self.vectors[rows[rows >= 0]]
+        if new := [text for text in texts if text not in self.words]:
+            vectors[rows < 0] = self.from_tower(new)
+        return nn.functional.normalize(vectors.float() - self.centre)
+
+    def tokenize(self, questions: Sequence[str]) -> Tokens:
+        """A question with no word has one vector of zeros. Any word counts, so none is unknown."""
+        tokens = super().tokenize(questions)
+        asked = [split_words(question)[: self.max_question_length] for question in questions]
+        words = list(itertools.chain.from_iterable(asked))
+        rows = {word: row for row, word in enumerate(dict.fromkeys(words), 1)}
+        lengths = np.array(list(map(len, asked)), np.int64)
+        places = np.arange(lengths.max(initial=1))
+        ids = np.zeros((len(asked), len(places)), np.int64)
+        ids[places < lengths[:, None]] = [rows[word] for word in words]
+        mask = torch.from_numpy(places < lengths[:, None].clip(min=1)).long()
+        inputs = tokens.inputs | {"word_embeds": torch.from_numpy(ids), "word_mask": mask}
+        table = nn.functional.pad(self.embed(list(rows)), (0, 0, 1, 0))
+        return Tokens(inputs, {"word_embeds": table}, tokens.cut, tokens.unknown * (lengths == 0))
+
+    @property
+    def model_input_names(self) -> list[str]:
+        return [*super().model_input_names, "word_embeds", "word_mask"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "text_tower"}
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Any:
+        processor = super().from_pretrained(pretrained_model_name_or_path, **kwargs)
+        source, options = processor.bundle
+        with safe_open(cached_file(source, WORDS_FILE, **options), "pt") as saved:
+            processor.words = {word: row for row, word in enumerate(json.loads(saved.metadata()["words"]))}
+            processor.vectors, processor.centre = saved.get_tensor("vectors"), saved.get_tensor("centre")
+        return processor
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> Any:
+        Path(save_directory).mkdir(parents=True, exist_ok=True)
+        tensors = {"vectors": self.vectors, "centre": self.centre}
+        save_file(tensors, Path(save_directory, WORDS_FILE), {"words": json.dumps(list(self.words))})
+        return super().save_pretrained(save_directory, push_to_hub, **kwargs)

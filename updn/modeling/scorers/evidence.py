@@ -1,0 +1,76 @@
+"""The scores of `robust`: the model chooses the kind of answer, and evidence chooses between yes and no."""
+
+import torch
+from torch import Tensor, nn
+
+from updn.configuration.base import VqaConfig
+from updn.modeling.grounding.space import SharedRegions, aligned_words, sameness, shared_width
+from updn.modeling.inputs import Inputs
+from updn.modeling.layers import ImageProduct
+
+
+class WordEvidence(nn.Module):
+    """What speaks for yes or no, from a question's content words alone: those after the first that are not common.
+
+    It is how well those words match the photo's best regions, and their mean embedding.
+    """
+
+    common: Tensor  # (words, width)
+    whitening: Tensor  # (width, width): plays down what many words share.
+    covariance: Tensor  # (width, width): of the regions. It gives the usual spread of a word's likeness.
+
+    def __init__(self, config: VqaConfig, common_words: int):
+        super().__init__()
+        width = shared_width(config)
+        self.shared, self.product = SharedRegions(config), ImageProduct()
+        self.register_buffer("common", torch.zeros(common_words, width))
+        self.register_buffer("whitening", torch.eye(width))
+        self.register_buffer("covariance", torch.eye(width))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """(batch, 1 + width)"""
+        words, mask = aligned_words(inputs.text["word_embeds"].to(self.common.dtype), inputs.text["word_mask"])
+        places = torch.arange(mask.shape[1], device=mask.device)
+        content = mask & (places > 0) & (sameness(words, self.common).amax(-1) < 0.9)
+        content = content | ((places + 1 == mask.sum(1, keepdim=True)) & ~content.any(1, keepdim=True))  # Or the last.
+        sought = words @ self.whitening
+        spread = ((sought @ self.covariance).float() * sought).sum(-1).clamp(min=1e-8).sqrt()
+        likeness = self.product(sought, self.shared(inputs.regions).mT, inputs.image_index).float()
+        if inputs.region_mask is not None:
+            likeness = likeness.masked_fill(inputs.per_question(inputs.region_mask)[:, None] == 0, -1e4)
+        found, share = likeness.amax(-1) / spread, content / content.sum(1, keepdim=True)
+        match = (found * share).sum(1) + found.masked_fill(~content, torch.inf).amin(1)  # The mean and the worst.
+        return torch.cat([match[:, None], (words * share[..., None]).sum(1).float()], 1)
+
+
+class YesOrNo(nn.Module):
+    """
+    Args:
+        yes, no: Those answers' ids.
+        common_words: How many words `WordEvidence` passes over. With none, there is no such evidence.
+    """
+
+    weights: Tensor  # Of the evidence.
+    threshold: Tensor
+
+    def __init__(self, config: VqaConfig, yes: int, no: int, common_words: int):
+        super().__init__()
+        self.yes, self.no = yes, no
+        self.trust = nn.Parameter(torch.zeros(()))
+        self.register_buffer("threshold", torch.zeros(()))
+        self.evidence = WordEvidence(config, common_words) if common_words else None
+        self.register_buffer("weights", torch.zeros(1 + shared_width(config) if common_words else 1))
+
+    def trusted(self, lead: Tensor) -> Tensor:
+        """As much of the model's own lead of yes over no as holds on new images."""
+        return (4 * self.trust - 1).sigmoid() * lead
+
+    def forward(self, logits: Tensor, question: Tensor, joint: Tensor, inputs: Inputs) -> Tensor:
+        """The winner of yes and no scores as the two do together, and the other trails it by the log-odds."""
+        yes, no = logits[:, self.yes, None], logits[:, self.no, None]
+        lead, level = yes - no, torch.logaddexp(yes, no)
+        if self.evidence is not None:
+            lead = self.trusted(lead) + (self.evidence(inputs) * self.weights).sum(1, keepdim=True) - self.threshold
+        answers = torch.arange(logits.shape[1], device=logits.device)
+        logits = (level - lead.relu()).where(answers == self.no, logits)
+        return (level - (-lead).relu()).where(answers == self.yes, logits)

@@ -1,0 +1,149 @@
+"""Grounding, on a tiny random SigLIP."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import ANSWERS, TINY, photo, records, tiny_model, write_jsonl
+from safetensors.torch import load_file
+
+import updn
+from updn.checkpoints.extractors import extractor_origin
+from updn.checkpoints.loading import load_model
+from updn.checkpoints.retargeting import with_new_answers
+from updn.checkpoints.text_cache import CACHE_FILE, TextCache
+from updn.modeling.grounding.text_tower import TextTower
+from updn.modeling.vision.extractor import RegionExtractor
+
+SECRET = "wolfeschlegel"
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, checkpoints):
+    """A run with no variant named, where one image's question has a word of its own."""
+    root, rows = tmp_path_factory.mktemp("grounded"), records(range(80))
+    rows[0]["question"] = f"What color is the {SECRET}?"
+    data = write_jsonl(root / "train.jsonl", rows)
+    updn.train(data=data, features=checkpoints / "shared", output=root / "run", epochs=8, batch_size=16, set=TINY)
+    return root / "run"
+
+
+@pytest.fixture
+def embedded(monkeypatch, tmp_path):
+    """The texts that reach the text tower, with an empty cache."""
+    texts, call = [], TextTower.__call__
+    monkeypatch.setenv("UPDN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(TextTower, "__call__", lambda tower, new: texts.extend(new) or call(tower, new))
+    return texts
+
+
+def test_the_first_region_is_siglips_own_embedding_of_the_photo(checkpoints):
+    folder = checkpoints / "siglip"
+    extractor = RegionExtractor(extractor_origin(str(folder)), folder)
+    pixels = [extractor.pixels(photo(image)) for image in (0, 1)]
+    extractor.batch_size = 2
+    features, boxes = extractor(pixels)[1]
+    vision = transformers.SiglipModel.from_pretrained(folder).vision_model
+    output = vision(pixels[1][None])
+    corner = vision.head(output.last_hidden_state[:, [10, 11, 22, 23]])  # The top right 2 × 2 of 12 × 12 patches.
+    assert (
+        torch.cosine_similarity(features[[0, 6], 64:].float(), torch.cat([output.pooler_output, corner])).min() > 0.999
+    )
+    assert features.shape == (37, 128) and boxes[0].tolist() == [0, 0, 1, 1]
+    assert boxes[6].tolist() == pytest.approx([5 / 6, 0, 1, 1 / 6])
+
+
+def test_a_siglip_without_its_tokenizer_gives_plain_features(checkpoints, tmp_path):
+    folder = shutil.copytree(checkpoints / "siglip", tmp_path / "siglip", ignore=shutil.ignore_patterns("tokenizer*"))
+    origin = extractor_origin(str(folder))
+    extractor = RegionExtractor(origin, folder)
+    assert "shared" not in origin and extractor([extractor.pixels(photo(0))])[0][0].shape == (36, 128)
+
+
+def test_it_is_the_default_and_learns_to_see(trained):
+    record = json.loads((trained / "results.json").read_text())
+    assert record["variant"] == "grounded" and record["splits"]["holdout"]["by_answer_type"]["other"] == 100
+
+
+def test_it_needs_the_shared_space(options, tmp_path):
+    for asked in {"variant": "grounded"}, {"set": {"grounded": True}}:
+        with pytest.raises(updn.UpdnError, match="shared image-text space.*--extractor google/siglip2"):
+            updn.train(**options | asked, output=tmp_path / "run")
+
+
+def test_only_an_unknown_word_loads_the_text_tower_and_only_once(trained, embedded):
+    model, processor = load_model(trained)
+    processor(text="What color is the BALL?", images=photo(0))
+    assert "text_tower" not in vars(processor)
+    questions = ["what color is the zebra", "what color is the unicorn"]
+    logits = model(**processor(text=questions, images=photo(0))).logits
+    assert not torch.allclose(*logits) and not processor.tokenize(questions).unknown.any()
+    again = load_model(trained)[1]
+    assert torch.equal(model(**again(text=questions, images=photo(0))).logits, logits)
+    assert embedded == ["zebra", "unicorn"] and "text_tower" not in vars(again)
+
+
+def test_a_word_of_one_image_is_not_saved(trained):
+    processor = load_model(trained)[1]
+    assert "ball" in processor.words and SECRET not in processor.words
+    assert not [path for path in trained.iterdir() if path.is_file() and SECRET.encode() in path.read_bytes()]
+    assert len(load_file(trained / "words.safetensors")["vectors"]) == len(processor.words)
+
+
+def test_a_new_answer_is_scored_by_its_text_and_changes_no_other(checkpoints):
+    model, processor = tiny_model("grounded", checkpoints)
+    inputs = processor(text=["what color is the ball"] * 2, images=[photo(0), photo(1)])
+    wider = with_new_answers(model, processor, ["crimson", "sky blue"])
+    logits = wider(**inputs).logits
+    torch.testing.assert_close(logits[:, :-2], model(**inputs).logits)
+    torch.testing.assert_close(wider.head.answer_vectors[-1:], processor.embed(["sky blue"]))
+    assert list(model.config.id2label.values()) == ANSWERS and not torch.allclose(logits[:, -1], logits[:, -2])
+
+
+def test_the_command_takes_new_answers(trained, checkpoints, cli):
+    asked = trained, checkpoints / "photos" / "0.png", "What color is the ball?"
+    shown = cli("ask", *asked, "--answers", "Red,green,turquoise")
+    assert "turquoise" in shown and shown.index("Red") < shown.index("green")
+
+
+def test_fine_tuning_keeps_the_old_words_and_adds_the_new(trained, checkpoints, tmp_path):
+    rows = [{"image_id": n, "question": "Which shade is the kite?", "answer": "dark"} for n in range(4)]
+    data = write_jsonl(tmp_path / "train.jsonl", rows)
+    updn.train(init=trained, data=data, features=checkpoints / "shared", output=tmp_path / "run", learning_rate=1e-9)
+    (old, old_processor), (new, processor) = load_model(trained), load_model(tmp_path / "run")
+    assert {"kite", *old_processor.words} <= set(processor.words)
+    before, after = (
+        model(**own(text="What color is the ball?", images=photo(0))).logits[0]
+        for model, own in ((old, old_processor), (new, processor))
+    )
+    places = [new.config.label2id[answer] for answer in old.config.id2label.values()]
+    torch.testing.assert_close(after[places], before, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("variant", ["grounded", "gat+grounded"])
+def test_it_exports(variant, checkpoints):
+    model, processor = tiny_model(variant, checkpoints)
+    example, other = (
+        dict(processor(text=questions, images=list(map(photo, range(len(questions)))), padding="max_length"))
+        for questions in (["what color is the ball", "is it red"], ["how many", "", "is the zebra here"])
+    )
+    batch = torch.export.Dim("batch")
+    program = torch.export.export(model, (), example, dynamic_shapes={name: {0: batch} for name in example})
+    torch.testing.assert_close(program.module()(**other).logits, model(**other).logits)
+
+
+def test_the_cache_keeps_towers_apart_and_survives_damage(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("UPDN_CACHE", str(tmp_path))
+
+    def tower(value):
+        return lambda texts: torch.tensor([[value, len(text)] for text in texts]).half()
+
+    assert TextCache("a")([SECRET], tower(1)).tolist() == [[1, 13]]
+    assert TextCache("a")(["ox", SECRET, "ox"], tower(2)).tolist() == [[2, 2], [1, 13], [2, 2]]
+    assert TextCache("b")([SECRET], tower(3)).tolist() == [[3, 13]]
+    assert SECRET.encode() not in (tmp_path / CACHE_FILE).read_bytes()
+    (tmp_path / CACHE_FILE).write_bytes(np.arange(999).tobytes())
+    assert TextCache("a")([SECRET], tower(4)).tolist() == [[4, 13]] and CACHE_FILE in caplog.text

@@ -1,0 +1,81 @@
+"""`robust`, with and without the shared space."""
+
+import json
+
+import pytest
+import torch
+from helpers import COLORS, TINY, color_of, photo, write_jsonl
+
+import updn
+from updn.checkpoints.loading import load_model
+from updn.checkpoints.retargeting import with_new_answers
+from updn.training.objectives.evidence import _within_types
+
+
+def shifted(images, usual):
+    """Four in five questions that open with "is the" have the `usual` answer, and those with "does the" the other."""
+    rows = []
+    for image in images:
+        color, other = color_of(image), color_of(image + 1 + image // 3 % 2)
+        rows.append({"image_id": image, "question": "What color is the ball?", "answer": color})
+        for opening, mostly in ("Is the ball", usual == "yes"), ("Does the ball look", usual == "no"):
+            true = mostly == (image % 5 > 0)
+            question = f"{opening} {color if true else other}?"
+            rows.append({"image_id": image, "question": question, "answer": "yes" if true else "no"})
+    return rows
+
+
+@pytest.fixture(scope="module", params=["grounded", "gru"])
+def robust(request, tmp_path_factory, checkpoints, world):
+    root = tmp_path_factory.mktemp("robust")
+    write_jsonl(root / "data" / "train.jsonl", shifted(range(60), "yes"))
+    write_jsonl(root / "data" / "test.jsonl", shifted(range(60, 80), "no"))
+    features = checkpoints / "shared" if request.param == "grounded" else world.extracted
+    options = {"epochs": 25, "batch_size": 32, "learning_rate": 0.01, "word_vectors": "none", "set": TINY}
+    updn.train(
+        variant=request.param, objective="robust", data=root / "data", features=features, output=root / "run", **options
+    )
+    return root / "run"
+
+
+def test_it_sees_through_reversed_priors(robust):
+    scores = json.loads((robust / "results.json").read_text())["splits"]["test"]["by_answer_type"]
+    assert scores["yes/no"] >= 85 and scores["other"] >= 85
+
+
+def test_the_saved_model_answers_as_the_run_did(robust):
+    model, processor = load_model(robust)
+    rows = shifted(range(60, 70), "no")
+    inputs = processor(text=[row["question"] for row in rows], images=[photo(row["image_id"]) for row in rows])
+    logits = model(**inputs).logits
+    said = [model.config.id2label[best] for best in logits.argmax(1).tolist()]
+    assert sum(answer == row["answer"] for answer, row in zip(said, rows, strict=True)) >= 0.85 * len(rows)
+    if model.config.grounded:
+        torch.testing.assert_close(with_new_answers(model, processor, ["pink"])(**inputs).logits[:, :-1], logits)
+
+
+@pytest.mark.parametrize("variant", ["grounded", "gat"])
+def test_a_tiny_set_teaches_it_the_kind_of_answer(variant, checkpoints, tmp_path):
+    data = write_jsonl(tmp_path / "train.jsonl", shifted(range(10), "yes"))
+    options = {"variant": variant, "objective": "robust", "word_vectors": "none", "set": {"hidden_size": 128}}
+    updn.train(data=data, features=checkpoints / "shared", output=tmp_path / "run", **options)
+    model, processor = load_model(tmp_path / "run")
+    questions = [f"{opening} {color}?" for opening in ("Is the ball", "Does the ball look") for color in COLORS]
+    best = model(**processor(text=questions, images=photo(70))).logits.argmax(1).tolist()
+    assert {model.config.id2label[one] for one in best} <= {"yes", "no"}
+
+
+def test_it_runs_where_no_answer_is_yes(checkpoints, tmp_path):
+    data = write_jsonl(tmp_path / "train.jsonl", shifted(range(10), "yes")[::3])
+    updn.train(
+        objective="robust", data=data, features=checkpoints / "shared", output=tmp_path / "run", set=TINY, epochs=1
+    )
+    assert load_model(tmp_path / "run")[0].config.scorer is None
+
+
+def test_evidence_that_only_tells_the_types_apart_gets_no_weight():
+    torch.manual_seed(0)
+    types, (real, other) = torch.arange(4000) % 2, torch.randn(2, 4000)
+    said_yes = torch.bernoulli((real + 4 * types - 2).sigmoid())
+    weights = _within_types(torch.stack([real, 2.0 * types, other], 1), said_yes, types)
+    assert weights.tolist() == pytest.approx([1, 0, 0], abs=0.12)

@@ -112,15 +112,13 @@ def tiny_model(variant, checkpoints, origin=None, **fields):
     return model.eval(), processor
 
 
-def make_step(model, examples, recipe, objective="bce", fixed=False, precision="fp32", consistency=0, **constants):
+def make_step(model, examples, recipe, objective="bce", fixed=False, precision="fp32", **constants):
     """The step that `updn train` would take on these examples."""
-    feed = Feed(
-        model, examples, SoftTargets(References.of(examples.table), ANSWERS), precision, bool(consistency), fixed
-    )
+    feed = Feed(model, examples, SoftTargets(References.of(examples.table), ANSWERS), precision, fixed)
     made = make_objective(objective, constants)
     torch.manual_seed(0)
     made.setup(model, feed.summary(model, precision))
-    return Step(Accelerator(), Loss(model, made, consistency), feed, recipe, precision, seed=0)
+    return Step(Accelerator(), Loss(model, made), feed, recipe, precision, seed=0)
 
 
 def flags(**options):

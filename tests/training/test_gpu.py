@@ -68,7 +68,7 @@ def test_a_resumed_run_equals_an_unbroken_one(train, monkeypatch):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_each_objective_captures(objective, train):
-    assert EAGER not in train("run", objective=objective, consistency=0.1)[1]
+    assert EAGER not in train("run", objective=objective)[1]
 
 
 @pytest.mark.parametrize("changes", [{"precision": "fp16"}, {"recipe": "butd"}, {"variant": "gru"}, {}])

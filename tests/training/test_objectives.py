@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import records, tiny_fields, write_jsonl
+from helpers import tiny_fields
 from safetensors.torch import load_file
 from torch import nn
 from transformers import AutoModelForVisualQuestionAnswering
@@ -17,7 +17,6 @@ from updn.training import Batch, TrainingSet
 from updn.training.answer_tie import AnswerTie
 from updn.training.objectives import OBJECTIVES
 from updn.training.objectives.choosing import make_objective, objective_fields
-from updn.training.objectives.consistency import consistency_loss
 from updn.training.objectives.gge import left_over
 from updn.training.objectives.rmlvqa import contrast
 
@@ -61,10 +60,10 @@ class Fixed(nn.Module):
         return VqaOutput(None, self.logits * own[:, None], *parts)
 
 
-def two_questions(progress=0.0, phase=None, labels=(LABELS, LABELS), real=(True, True), families=(0, 1)):
+def two_questions(progress=0.0, phase=None, labels=(LABELS, LABELS), real=(True, True)):
     """Two questions of the second type, about two images."""
     inputs = {"input_ids": torch.arange(2), "visual_feats": torch.ones(2, 5, 4)}
-    parts = [labels, [1] * len(labels), range(len(labels)), families, real, [1.0, -1.0, 0.0], [0, 0, 2], progress]
+    parts = [labels, [1] * len(labels), range(len(labels)), real, [1.0, -1.0, 0.0], [0, 0, 2], progress]
     return Batch(inputs, *map(torch.tensor, parts), phase)
 
 
@@ -203,16 +202,9 @@ def test_the_kind_loss_is_zero_once_the_kind_is_right():
 
 
 def test_another_row_has_another_image_and_is_no_filler():
-    batch = two_questions(labels=[LABELS] * 4, real=(True, True, True, False), families=range(4))
+    batch = two_questions(labels=[LABELS] * 4, real=(True, True, True, False))
     batch.images[1] = 0
     assert {tuple(batch.other_rows()[:3].tolist()) for _ in range(50)} == {(2, 2, 0), (2, 2, 1)}
-
-
-def test_consistency_is_the_jensen_shannon_divergence():
-    logits = torch.tensor([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5], [0.3, 0.7]]).log()
-    divergences = 0.9 * math.log(0.9 / 0.7) + 0.1 * math.log(0.1 / 0.3) + 0.5 * math.log(0.5 / 0.7 * 0.5 / 0.3)
-    batch = two_questions(labels=[LABELS] * 4, real=(True, True, True, False), families=(0, 1, 0, 0))
-    assert consistency_loss(logits, batch)[:3].sum().item() == pytest.approx(divergences, abs=1e-6)
 
 
 def small(objective):
@@ -226,7 +218,9 @@ def test_only_a_scoring_head_is_saved_with_the_model(variant, options, checkpoin
         assert updn.train(**options | changed | small(objective), output=tmp_path / objective)["objective"] == objective
     weights = {objective: load_file(tmp_path / objective / "model.safetensors") for objective in OBJECTIVES}
     extra = {name: {key.split(".")[0] for key in one.keys() - weights["bce"].keys()} for name, one in weights.items()}
-    assert {name: parts for name, parts in extra.items() if parts} == {"cf-vqa": {"scorer"}, "rmlvqa": {"scorer"}}
+    assert {name: parts for name, parts in extra.items() if parts} == {
+        name: {"scorer"} for name in ("robust", "cf-vqa", "rmlvqa")
+    }
     assert len({sum(weight.sum().item() for weight in one.values()) for one in weights.values()}) == len(OBJECTIVES)
 
 
@@ -250,22 +244,6 @@ def test_constants_are_checked_by_name_and_type():
     for constants, message in ({"gama": 1}, "Did you mean 'gamma'"), ({"width": 1.5}, "width of lpf can't be 1.5"):
         with pytest.raises(updn.UpdnError, match=message):
             make_objective("lpf", constants)
-
-
-def test_consistency_brings_rephrasings_together_and_needs_them(options, world, tmp_path):
-    def disagreement(weight):
-        updn.train(**options | {"variant": "gru"}, consistency=weight, output=tmp_path / str(weight))
-        model, processor = updn.load_model(tmp_path / str(weight))
-        asked = ["What color is the cup?", "Which color does this cup have?"]
-        logits = model(**processor(text=asked, visual_feats=updn.FeatureStore(world.store)[70].features)).logits
-        return consistency_loss(logits, two_questions(families=(0, 0))).mean().item()
-
-    assert disagreement(100) < disagreement(0) / 2
-    plain = write_jsonl(
-        tmp_path / "plain.jsonl", [row | {"group": None, "is_rephrasing": False} for row in records(range(9))]
-    )
-    with pytest.raises(updn.UpdnError, match="needs rephrasings"):
-        updn.train(**options | {"data": plain}, consistency=1, output=tmp_path / "plain")
 
 
 def test_folding_the_answer_tie_changes_no_logit(run):

@@ -62,7 +62,7 @@ def test_a_short_batch_equals_plain_pytorch(parts, fixed, optimizer):
 @pytest.mark.parametrize("parts", ["gru", "sbert"], indirect=True)
 def test_every_objective_reads_no_value(objective, parts):
     model, examples, _ = parts
-    step = make_step(model, examples, Recipe(1, 64, 1e-3), objective, fixed=True, consistency=1)
+    step = make_step(model, examples, Recipe(1, 64, 1e-3), objective, fixed=True)
     batch = step.feed.batch(torch.arange(-4, 60), {}, torch.tensor(0.9), step.loss.objective.phase(0.9))
     moved = {name: value.to(META) for name, value in vars(batch).items() if isinstance(value, torch.Tensor)}
     moved["inputs"] = {name: value.to(META) for name, value in batch.inputs.items()}
@@ -178,10 +178,8 @@ def test_running_out_of_memory_names_what_helps(parts, monkeypatch):
 @pytest.mark.parametrize("by_image", [False, True])
 def test_an_epoch_has_each_question_once(by_image):
     images = np.concatenate([np.arange(500) // 5, np.full(400, 100)])
-    families = np.where(np.arange(900) % 5 == 1, np.arange(900) - 1, np.arange(900))
-    order = epoch_order(0, 0, images, families, by_image)
-    assert sorted(order) == list(range(900)) and (order != epoch_order(0, 1, images, families, by_image)).any()
-    assert np.count_nonzero(np.diff(families[order])) == len(set(families)) - 1
+    order = epoch_order(0, 0, images, by_image)
+    assert sorted(order) == list(range(900)) and (order != epoch_order(0, 1, images, by_image)).any()
     small = images[order][images[order] < 100]
     assert (np.count_nonzero(np.diff(small)) == 99) == by_image
     assert all((batch == 100).sum() < 90 for batch in np.split(images[order], 9))

@@ -18,7 +18,6 @@ class Batch:
     labels: Tensor  # (batch, answers): soft scores.
     types: Tensor  # (batch,): each question's type, as a row of the training set's priors.
     images: Tensor  # (batch,): equal for questions about one image.
-    families: Tensor  # (batch,): equal for a question and its rephrasings.
     real: Tensor  # (batch,): false for the rows that fill up a short last batch, whose loss is left out.
     yes_or_no: Tensor  # (answers,): 1 for yes, -1 for no and 0 for the others.
     kinds: Tensor  # (answers,): 0 for yes and no, 1 for a number and 2 for the others.

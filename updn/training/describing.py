@@ -79,7 +79,7 @@ def identity(settings: Settings, record: RunRecord, saved: Saved | None) -> dict
         "variant": record["options"].get("variant"),
         "recipe": settings.recipe,
         "objective": record["objective"],
-        **{name: getattr(settings, name) for name in ("objective_set", "consistency", "seed", "set")},
+        **{name: getattr(settings, name) for name in ("objective_set", "seed", "set")},
         **{name: value for name, value in record["recipe"].items() if name != "name"},
         **{f"the {role}'s plug-in": {"hash": digest} for role, digest in record["plugins"].items()},
         "precision": record["environment"]["precision"],

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from updn.data.questions.families import leaders
 from updn.data.questions.vocabulary import SoftTargets
 from updn.inference.batches import Examples, to_device
 from updn.inference.ranking import embed_wordings, inference
@@ -31,22 +30,18 @@ class Part(NamedTuple):
 class Feed:
     """
     Args:
-        together: Whether a question stays in one batch with its rephrasings.
         fixed: Whether every batch has one shape. Otherwise it has no more padding than it needs, and each image once.
     """
 
-    def __init__(
-        self, model: VqaModel, examples: Examples, targets: SoftTargets, precision: str, together: bool, fixed: bool
-    ):
+    def __init__(self, model: VqaModel, examples: Examples, targets: SoftTargets, precision: str, fixed: bool):
         self.examples, self.targets, self.device, self.fixed = examples, targets, examples.device, fixed
         self.types = categories(examples.table["question_type"])[1]
-        self.families = leaders(examples.table) if together else np.arange(len(examples))
         self.answers = [model.config.id2label[index] for index in range(model.config.num_labels)]
         signs = [{"yes": 1.0, "no": -1.0}.get(fold_answer(answer), 0.0) for answer in self.answers]
         self._yes_or_no = torch.tensor(signs, device=self.device)
         kinds = told_answer_types([[answer] for answer in self.answers]).to_pylist()
         self._kinds = torch.tensor([ANSWER_TYPES.index(kind) for kind in kinds], device=self.device)
-        columns = examples.wording, examples.image, self.types, self.families
+        columns = examples.wording, examples.image, self.types
         self._columns = to_device(np.stack(columns, 1), self.device)
         self._target_ids, self._target_scores = (to_device(part, self.device) for part in _padded(targets))
         self._embeddings = None  # A frozen encoder reads each distinct question once for the whole run.
@@ -76,7 +71,7 @@ class Feed:
         return Part(to_device(rows, self.device), inputs, len(questions))
 
     def batch(self, rows: Tensor, gathered: dict[str, Tensor], progress: Tensor, phase: Hashable) -> Batch:
-        wordings, images, types, families = self._columns[rows].unbind(1)
+        wordings, images, types = self._columns[rows].unbind(1)
         inputs = dict(gathered)
         if "attention_mask" not in inputs:
             inputs |= self.examples.tokens.take(wordings)
@@ -86,7 +81,7 @@ class Feed:
             inputs["question_embeds"] = self._embeddings[wordings]
         labels = torch.zeros(len(rows), len(self.answers), device=self.device)
         labels.scatter_reduce_(1, self._target_ids[rows], self._target_scores[rows], "amax")
-        return Batch(inputs, labels, types, images, families, rows >= 0, self._yes_or_no, self._kinds, progress, phase)
+        return Batch(inputs, labels, types, images, rows >= 0, self._yes_or_no, self._kinds, progress, phase)
 
 
 def _padded(targets: SoftTargets) -> tuple[np.ndarray, np.ndarray]:

@@ -56,7 +56,7 @@ def fit(step: Step, run: RunFolder, workers: int, measure: Callable[[], dict[str
     with bar, step.running(), _stop_requests() as stop:
         saved = time.monotonic()
         for epoch in range(progress["step"] // step.per_epoch, recipe.epochs):
-            order = epoch_order(step.seed, epoch, feed.examples.image, feed.families, recipe.sampling == "by-image")
+            order = epoch_order(step.seed, epoch, feed.examples.image, recipe.sampling == "by-image")
             batches = np.split(order, range(recipe.batch_size, count, recipe.batch_size))
             parts = prefetched(
                 partial(feed.part, batch_size=recipe.batch_size), batches[progress["step"] % step.per_epoch :], workers

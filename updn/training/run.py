@@ -18,7 +18,6 @@ from updn.checkpoints.loading import load_model
 from updn.checkpoints.plugin_models import carry_scorer, resolve_variant
 from updn.checkpoints.plugins import blaming_plugins, is_plugin, load_plugin
 from updn.data.privacy import is_public, rare_answers
-from updn.data.questions.families import families
 from updn.data.questions.predictions import Predictions, write_predictions
 from updn.data.questions.splits import HOLDOUT
 from updn.data.questions.vocabulary import SoftTargets, answer_vocabulary
@@ -122,8 +121,6 @@ class Run:
         recipe = self._recipe(named_recipe(settings.recipe, variant, len(self.splits.train), bool(grounded)))
         self.splits.hold_out(recipe.holdout, str(settings.data))
         train, references = self.splits.train, References.of(self.splits.train)
-        if settings.consistency and not families(train):
-            raise UpdnError("--consistency needs rephrasings in the training split, and it has no groups of them.")
 
         answers = answer_vocabulary(references, recipe.max_answers, recipe.min_answer_count)
         kept, known = with_saved_answers(answers, saved, references), training_words(train, recipe.min_word_images)
@@ -147,12 +144,11 @@ class Run:
         regions = RegionSource(self.store, device, model.to(device).uses_boxes)
         tables = {"train": train} | self.splits.scored
         self.examples = {name: Examples(table, processor.to(device), regions) for name, table in tables.items()}
-        together = bool(settings.consistency)
-        feed = Feed(model, self.examples["train"], targets, self.precision, together, fixed_shapes(device))
+        feed = Feed(model, self.examples["train"], targets, self.precision, fixed_shapes(device))
         objective.setup(model, feed.summary(model, self.precision))
         carry_scorer(model)
         tie = None if meanings is None else AnswerTie(model.answer_layer, meanings)
-        loss = Loss(model, objective, settings.consistency, tie)
+        loss = Loss(model, objective, tie)
         self.step = Step(accelerator, loss, feed, recipe, self.precision, settings.seed)
         self.record = describing.describe(settings, variant, self.step, words.record)
 

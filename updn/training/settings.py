@@ -35,7 +35,6 @@ class Settings:
     recipe: str = _option("optimizer and schedule", default="default", choices=RECIPES)
     objective: str | type = _option(f"the loss: {', '.join(OBJECTIVES)} or FILE.py:CLASS", "NAME", "bce")
     objective_set: dict[str, Any] = _option("change a constant of the objective; repeatable", "NAME=VALUE", {})
-    consistency: float = _option("weight of a loss that makes rephrasings agree", "WEIGHT", 0.0)
     epochs: int | None = _option("in place of the recipe's", "N")
     batch_size: int | None = _option("in place of the recipe's; shared by all processes", "N")
     learning_rate: float | None = _option("in place of the recipe's", "RATE")
@@ -75,7 +74,6 @@ class Settings:
             "--holdout must be at least 0 and below 1": 0 <= (self.holdout or 0) < 1,
             "--seed must be from 0 to 4294967295": 0 <= self.seed < 2**32,
             "--workers must be at least 0": (self.workers or 0) >= 0,
-            "--consistency must be at least 0": self.consistency >= 0,
         }
         for rule, holds in valid.items():
             if not holds:

@@ -19,7 +19,6 @@ from updn.training.batch import Batch
 from updn.training.capture import capture, undone
 from updn.training.feed import Feed, Part
 from updn.training.objectives.base import Objective
-from updn.training.objectives.consistency import consistency_loss
 from updn.training.recipes import Recipe
 from updn.training.updating import Updater
 
@@ -31,15 +30,13 @@ COMPILE_FROM = 20_000  # Steps. Compiling takes about 10 s, and saves about half
 class Loss(nn.Module):
     """The model and the objective as one module, so that processes share the gradients of both."""
 
-    def __init__(self, model: VqaModel, objective: Objective, consistency: float = 0, tie: AnswerTie | None = None):
+    def __init__(self, model: VqaModel, objective: Objective, tie: AnswerTie | None = None):
         super().__init__()
-        self.tie, self.model, self.objective, self.consistency = tie, model, objective, consistency
+        self.tie, self.model, self.objective = tie, model, objective
 
     def forward(self, batch: Batch) -> Tensor:
         """The sum of the real questions' losses."""
-        logits: list[Tensor] = []
-        with self.model.register_forward_hook(lambda _, __, output: logits.append(output.logits)):
-            each = self.objective(self.model, batch)
+        each = self.objective(self.model, batch)
         if getattr(each, "shape", None) != batch.real.shape:
             found = tuple(each.shape) if isinstance(each, Tensor) else type(each).__name__
             raise load_plugin(type(self.objective)).error(
@@ -47,8 +44,6 @@ class Loss(nn.Module):
             )
         if not each.requires_grad:
             raise load_plugin(type(self.objective)).error("returns a loss that has no gradient.")
-        if self.consistency:
-            each = each + self.consistency * consistency_loss(logits[0][: len(each)], batch)
         return each.float().where(batch.real, 0).sum()
 
 

@@ -90,6 +90,35 @@ def test_push_uploads_the_model_alone_and_it_loads_by_name(run_copy, hub, cli, t
     assert python("-c", code, env=hub.env, cwd=tmp_path).stdout.split()[-1] == color_of(61)
 
 
+PLUGIN = """
+import torch
+
+
+class Bag(torch.nn.Embedding):
+    def __init__(self, config):
+        super().__init__(config.vocab_size, 8)
+        self.output_size = 8
+
+    def forward(self, input_ids, attention_mask):
+        return (super().forward(input_ids) * attention_mask[..., None]).sum(1)
+"""
+
+
+@pytest.mark.parametrize(("variant", "said"), [("grounded", "text tower"), ("mine.py:Bag", "its plug-in imports")])
+def test_a_grounded_model_and_a_plug_in_are_pushed_whole(variant, said, world, checkpoints, hub, tmp_path):
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    given = {"variant": str(tmp_path / variant), "word_vectors": "none"} if ":" in variant else {"variant": variant}
+    run, small = tmp_path / "run", {"hidden_size": 16}
+    updn.train(**given, data=world.data, features=checkpoints / "shared", output=run, epochs=1, set=small)
+    updn.push_to_hub(run, "me/model")
+    files = hub.files["me/model"]
+    saved = {path.relative_to(run).as_posix() for path in run.rglob("*") if path.is_file()}
+    assert set(files) == {name for name in saved if not name.startswith("private/")} - {"results.json"}
+    assert said.encode() in files["README.md"] and not any(
+        str(tmp_path.parent).encode() in one for one in files.values()
+    )
+
+
 def test_nothing_becomes_public_unasked(run, hub, cli):
     cli("push", run, "me/open", "--public")
     assert hub.private == {"me/open": False}

@@ -25,6 +25,7 @@ def render_card(record: RunRecord) -> str:
     body = template.render(
         run=record,
         description=record.get("description") or get_variant(record["variant"]).description,
+        grounded=record["variant"] == "grounded" or record["options"].get("set", {}).get("grounded"),
         plugins=record.get("plugins") or {},
         verdict=verdict_sentence(verdict) if (verdict := record.get("verdict")) else "",
         calibrated=record.get("calibrated", False),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from huggingface_hub.errors import HTTPError
 
-from updn.configuration.origin import EXTRACTOR_FOLDER, extractor_files
+from updn.configuration.origin import EXTRACTOR_FOLDER, WORDS_FILE, extractor_files
 from updn.data.privacy import is_public, rare_answers
 from updn.errors import UpdnError, brief
 from updn.hub_cards.names import hub_name, require_repo_id
@@ -40,7 +40,7 @@ def model_files(run: str | Path) -> dict[str, Path]:
     names = [*_MODEL_FILES, *["README.md"] * (folder.path / "README.md").is_file()]
     if (config["feature_origin"] or {}).get("bundled"):
         names += [f"{EXTRACTOR_FOLDER}/{name}" for name in extractor_files(config["feature_origin"])]
-    names += ["words.safetensors"] * bool(config.get("grounded"))
+    names += [WORDS_FILE] * bool(config.get("grounded"))
 
     def existing(name: str) -> Path:
         if not (folder.path / name).is_file():

@@ -24,7 +24,7 @@ TERMS = {
     "other": "Only the questions with any other answer. These are the hardest to guess without the photo.",
     "head": "Questions whose answer is a usual one for their kind of question.",
     "tail": "Questions whose answer is unusual for their kind of question, so that guessing fails.",
-    "Slices": "Each column is the accuracy on one part of the questions, or a figure of the data's own benchmark.",
+    "Slices": "Each column is a figure of the data's own benchmark, or the accuracy on one of its largest slices.",
     "Δ": "The model minus its base, in points, with the paired 95% interval. If that excludes 0, it is beyond noise.",
     "paper": "The figure that the model's paper gives for this data.",
     "type only": "Accuracy when the model gets only the question's opening words, such as “what color is”.",
@@ -43,7 +43,10 @@ TERMS = {
     CONTROLS["coin_toss"]: "A control that tosses a coin between yes and no, and otherwise follows the prior.",
     "CS(k)": "The chance that k phrasings of one question are all answered right.",
 }
-_MOST_SLICES = 12  # Columns of one table. The JSON and CSV files have them all.
+_MOST_SLICES, _SMALLEST_SLICE = (
+    10,
+    5,
+)  # Columns of one table, and questions of one. The JSON and CSV files have them all.
 _SHORTCUTS = {"type only": "type_only_accuracy", "% Acc": "type_only_percent_acc", "Δ Gap": "type_only_gap"}
 
 
@@ -110,7 +113,9 @@ def published_tables(boards: Sequence[Board]) -> list[Table]:
 def _splits(board: Board, kind: str) -> list[list[str]]:
     """The splits of each table of this kind. Kinds with many columns take few splits at a time, to fit a page."""
     splits = board.ranked_by if kind == "ranking" else board.splits
-    if kind in ("accuracy", "shortcuts") and "test" in splits:  # There, `ori` and `rep` have a table of their own.
+    if (
+        kind in ("accuracy", "shortcuts", "slices") and "test" in splits
+    ):  # There, `ori` and `rep` have a table of their own.
         splits = [split for split in splits if split not in ("ori", "rep")]
     if kind == "slices":
         splits = [split for split in splits if split != HOLDOUT] or splits
@@ -119,13 +124,19 @@ def _splits(board: Board, kind: str) -> list[list[str]]:
 
 
 def _slice_columns(board: Board, split: str) -> list[_Column]:
-    """The benchmark's own figures, and then the other slices."""
-    found: dict[str, str] = {}
-    for start in f"{split}/{BENCHMARK}", f"{split}/{SLICE}":
-        for figure in (one for result in board.results.values() for one in result["figures"] if one.startswith(start)):
-            found.setdefault(figure.removeprefix(start), figure)
-    columns = [_Column(name, figure, name if name in ("head", "tail") else "Slices") for name, figure in found.items()]
-    return columns[:_MOST_SLICES]
+    """The benchmark's own figures, head and tail, and then the largest slices."""
+    known = {name: figure for result in board.results.values() for name, figure in result["figures"].items()}
+    own, parts = (
+        {name.removeprefix(start): name for name in known if name.startswith(start)}
+        for start in (f"{split}/{BENCHMARK}", f"{split}/{SLICE}")
+    )
+    counts = {name: known[figure]["count"] for name, figure in parts.items()}
+    largest = sorted((name for name in parts if counts[name] >= _SMALLEST_SLICE), key=lambda name: -counts[name])
+    shown = dict.fromkeys([*own, *(name for name in ("head", "tail") if name in parts), *largest])
+    return [
+        _Column(name.replace("=", ": "), (parts | own)[name], name if name in ("head", "tail") else "Slices")
+        for name in list(shown)[:_MOST_SLICES]
+    ]
 
 
 def _columns(board: Board, kind: str, splits: list[str]) -> Iterator[_Column]:
@@ -224,7 +235,7 @@ def _table(title: str, board: Board, shown: list[str], kind: str, splits: list[s
     controls = [
         [label, *[""] * len(facts), *values]
         for control, label in CONTROLS.items()
-        if any(values := [_control_cell(board, control, column) for column in columns])
+        if kind != "slices" and any(values := [_control_cell(board, control, column) for column in columns])
     ]
     terms = ["Model", *facts, *(column.term for column in columns)]
     header = ["Model", *facts, *(_heading(board, shown, column) for column in columns)]

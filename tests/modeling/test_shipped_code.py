@@ -49,12 +49,14 @@ def test_every_encoder_loads_and_saves_again_without_updn(checkpoints, world, tm
         assert abs(score - expected[folder].sigmoid().max()) < 1e-4
 
 
-@pytest.mark.parametrize(("origin", "part"), [({}, None), ({"kind": "detector"}, "detr")])
+@pytest.mark.parametrize(
+    ("origin", "part"), [({}, None), ({"kind": "patch"}, "patches"), ({"kind": "patch", "shared": 4}, "shared")]
+)
 def test_a_model_ships_only_the_code_that_it_uses(origin, part, checkpoints, tmp_path):
     for saved in tiny_model("gru", checkpoints, {"name": "some", "width": 8} | origin):
         saved.save_pretrained(tmp_path)
     code = {path.stem: path.read_text() for path in tmp_path.glob("*.py")}
-    optional = [name for name in code if re.search("encoders|scorers|grounding|detr|shared", name)]
+    optional = [name for name in code if re.search("encoders|scorers|grounding|detr|shared|patches", name)]
     assert sorted(optional) == ["modeling_encoders_gru", *[f"modeling_vision_{part}"] * bool(part)]
     assert not re.search(r"is_cpu|autograd", "".join(code.values()))
     assert sum(len(text.splitlines()) for text in code.values()) <= 1200

@@ -27,6 +27,8 @@ from updn.modeling.pretrained import fetching
 from updn.modeling.processor import UpdnProcessor
 from updn.modeling.tokenizer import word_tokenizer
 
+MAX_QUESTION_LENGTH = 512
+
 # Fields that follow from the data or the checkpoint, and so can't be set.
 _DERIVED = {"format_version", "variant", "feature_origin", "visual_feat_dim", "coco_pretrained", "vocab_size"}
 _DERIVED |= {"text_config", "normalize_embeddings", "scorer", "estimates_accuracy", "calibration", "rare_answers"}
@@ -43,13 +45,24 @@ def make_config(
 ) -> VqaConfig:
     """A config from trusted `base` fields and a user's `overrides`, which are checked by name and type."""
     settable = [field.name for field in dataclasses.fields(config_class) if field.name not in _DERIVED]
-    for name in overrides:
+    for name, value in overrides.items():
+        if isinstance(value, int | float):
+            _check_range(name, value)
         if name not in settable:
             raise unknown(f"{re.sub('-[0-9a-f]{16}$', '', config_class.model_type)} field", name, settable)
     try:
         return config_class(**{**base, **overrides})
     except StrictDataclassError as error:
         raise UpdnError(" ".join(str(error).replace("TypeError:", "").split())) from error
+
+
+def _check_range(name: str, value: float) -> None:
+    if name == "max_question_length" and not 3 <= value <= MAX_QUESTION_LENGTH:
+        raise UpdnError(f"max_question_length must be from 3 to {MAX_QUESTION_LENGTH}.")
+    if name.endswith(("_size", "_heads", "_layers", "_window")) and value < 1:
+        raise UpdnError(f"{name} must be at least 1, not {value}.")
+    if name.endswith("dropout") and not 0 <= value < 1:
+        raise UpdnError(f"{name} must be at least 0 and below 1, not {value}.")
 
 
 def labels(answers: Sequence[str]) -> dict[str, object]:

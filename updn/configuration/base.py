@@ -1,7 +1,4 @@
-"""Fields that several encoders share. Each is documented where it is declared.
-
-These modules must not use `from __future__ import annotations`, which turns off `@strict`.
-"""
+"""Shared fields. No config may use `from __future__ import annotations`: it turns off `@strict`."""
 
 from typing import Any
 
@@ -12,7 +9,6 @@ from transformers.configuration_utils import SubConfigSpec
 from updn.errors import UpdnError
 
 MODEL_VERSION = 2
-MAX_QUESTION_LENGTH = 512
 
 
 @strict
@@ -35,13 +31,6 @@ class VqaConfig(PreTrainedConfig):
     def __post_init__(self, **kwargs: object) -> None:
         if self.format_version > MODEL_VERSION:
             raise UpdnError(f"This model has format version {self.format_version}. Upgrade updn to open it.")
-        if not 3 <= self.max_question_length <= MAX_QUESTION_LENGTH:
-            raise UpdnError(f"max_question_length must be from 3 to {MAX_QUESTION_LENGTH}.")
-        for name, value in vars(self).items():
-            if name.endswith(("_size", "_heads", "_layers", "_window")) and isinstance(value, int) and value < 1:
-                raise UpdnError(f"{name} must be at least 1, not {value}.")
-            if name.endswith("dropout") and not 0 <= value < 1:
-                raise UpdnError(f"{name} must be at least 0 and below 1, not {value}.")
         super().__post_init__(**kwargs)
 
     def require_choice(self, name: str, *choices: str) -> None:

@@ -2,8 +2,6 @@
 
 from typing import TypedDict
 
-from updn.errors import UpdnError
-
 
 class Origin(TypedDict, total=False):
     """Imported features have only `name` and `width`."""
@@ -43,13 +41,3 @@ def describe_origin(origin: Origin) -> str:
         f"{origin['name']} features (revision {origin['revision'][:10]}, {origin['size']} px, "
         f"{origin['regions']} regions, {origin['width']}-d)"
     )
-
-
-def require_origin(expected: Origin | None, found: Origin) -> None:
-    """Refuse features other than those that a model was trained on."""
-    if expected and expected != found:
-        remedy = f" Make the right one with `updn features PHOTOS --extractor {expected['name']}`, or pass --images."
-        raise UpdnError(
-            f"The model was trained on {describe_origin(expected)}, but the store holds {describe_origin(found)}."
-            + remedy * (is_extracted(expected) and expected["name"] != found["name"])
-        )

@@ -8,7 +8,7 @@ from transformers.pipelines import PIPELINE_REGISTRY
 
 from updn.configuration.variants import VARIANTS
 from updn.modeling.base import UpdnModel, VqaModel, VqaOutput
-from updn.modeling.pipeline import LOCAL_TASK, UpdnPipeline
+from updn.modeling.pipeline import UpdnPipeline
 from updn.modeling.processor import UpdnProcessor
 
 __all__ = ["UpdnModel", "UpdnPipeline", "UpdnProcessor", "VqaModel", "VqaOutput"]
@@ -18,7 +18,7 @@ for _model in {variant.model_class for variant in VARIANTS.values()}:
     AutoModelForVisualQuestionAnswering.register(_model.config_class, _model)
     AutoProcessor.register(_model.config_class, _model.processor_class)
 
-PIPELINE_REGISTRY.register_pipeline(LOCAL_TASK, UpdnPipeline, pt_model=AutoModelForVisualQuestionAnswering)
+PIPELINE_REGISTRY.register_pipeline("updn-vqa", UpdnPipeline, pt_model=AutoModelForVisualQuestionAnswering)
 
 
 def __getattr__(name: str) -> Any:

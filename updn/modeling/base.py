@@ -21,8 +21,6 @@ from updn.modeling.pipeline import HUB_TASK, UpdnPipeline
 from updn.modeling.processor import UpdnProcessor
 from updn.modeling.vision.extractor import extractor_class
 
-WORD_VECTOR_SPREAD = 0.4  # About GloVe's standard deviation.
-
 
 class VqaModel(PreTrainedModel):
     """A subclass builds its layers, calls `post_init`, and implements `embed_question`, `answer` and `answer_layer`."""
@@ -128,7 +126,7 @@ class VqaModel(PreTrainedModel):
     def _init_weights(self, module: nn.Module) -> None:
         """PyTorch's defaults, as UpDn has them. Transformers' own would leave some weights unset."""
         if isinstance(module, nn.Embedding):
-            initialization.normal_(module.weight, 0, WORD_VECTOR_SPREAD)
+            initialization.normal_(module.weight, 0, 0.4)  # About GloVe's standard deviation.
         elif isinstance(module, nn.MultiheadAttention):
             module._reset_parameters()
         elif callable(reset := getattr(module, "reset_parameters", None)):
@@ -157,9 +155,7 @@ class VqaModel(PreTrainedModel):
         self.config.auto_map = {name: shipped_name(cls) for name, cls in classes.items()}
         self.config.custom_pipelines = {HUB_TASK: {"impl": shipped_name(UpdnPipeline), "pt": [auto]}}
         push = kwargs.pop("push_to_hub", False)
-        hub: dict[str, Any] = {
-            name: kwargs.pop(name) for name in ("repo_id", "private", "commit_message") if name in kwargs
-        }
+        hub: Any = {name: kwargs.pop(name) for name in ("repo_id", "private", "commit_message") if name in kwargs}
         super().save_pretrained(save_directory, *args, **kwargs)
         if kwargs.get("is_main_process", True):
             parts = [*map(type, self.modules()), self.processor_class, extractor_class(self.config.feature_origin)]
@@ -197,13 +193,8 @@ class UpdnModel(VqaModel):
     def embed_question(self, input_ids: Tensor, attention_mask: Tensor, **_: Tensor) -> Tensor:
         return self.encoder(*left_aligned(input_ids, attention_mask))
 
-    def adapt_question(self, embedding: Tensor) -> Tensor:
-        """Any trained layers between the encoder's embedding and the head."""
-        return embedding
-
     def answer(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        embedding = self.embed_question(**inputs.text) if inputs.question_embeds is None else inputs.question_embeds
-        question = self.adapt_question(embedding)
+        question = self.embed_question(**inputs.text) if inputs.question_embeds is None else inputs.question_embeds
         logits, joint, attention = self.head(question, inputs)
         return logits, question, joint, attention
 
@@ -212,7 +203,5 @@ class UpdnModel(VqaModel):
         return self.head.answers
 
     def get_input_embeddings(self) -> nn.Embedding | None:
-        text = getattr(self.encoder, "text", None)
-        return (
-            text.get_input_embeddings() if isinstance(text, PreTrainedModel) else getattr(self.encoder, "words", None)
-        )
+        pretrained = isinstance(getattr(self.encoder, "text", None), PreTrainedModel)
+        return self.encoder.text.get_input_embeddings() if pretrained else getattr(self.encoder, "words", None)

@@ -17,15 +17,7 @@ from updn.errors import UpdnError, brief
 from updn.modeling.processor import reading_note
 
 HUB_TASK = "visual-question-answering"  # Only a repository's own code can have this name.
-LOCAL_TASK = "updn-vqa"
-DEFAULT_BATCH_SIZE = 32
 _LOADING = {"dtype", "padding", "truncation"}  # Transformers passes these on, and they change nothing here.
-
-
-def require_question(question: object) -> str:
-    if not isinstance(question, str) or not any(map(str.isalnum, question)):
-        raise UpdnError('The question is empty. Ask something such as "What color is the bus?".')
-    return question
 
 
 def best_first(logits: torch.Tensor, top_k: int) -> torch.Tensor:
@@ -39,15 +31,6 @@ def best_first(logits: torch.Tensor, top_k: int) -> torch.Tensor:
     return torch.cat(best, 1)
 
 
-def top_answers(model: Any, logits: torch.Tensor, top_k: int) -> list[list[dict[str, Any]]]:
-    """Each question's best answers. A score estimates the answer's VQA accuracy, so scores don't sum to 1."""
-    best = best_first(logits, top_k)
-    return [
-        [{"answer": model.config.id2label[index], "score": score} for index, score in zip(*row, strict=True)]
-        for row in zip(best.tolist(), model.confidence(logits, best).tolist(), strict=True)
-    ]
-
-
 class UpdnPipeline(Pipeline):
     """Answers questions about photos. Its three steps each work on a whole batch."""
 
@@ -57,15 +40,9 @@ class UpdnPipeline(Pipeline):
     def __call__(self, image: Any = None, question: Any = None, **kwargs: Any) -> Any:
         """Return a list of `{"answer", "score"}` for one question, and one such list for each of several.
 
-        Where the model cut the question or does not know some of its words, each answer also has a "note".
-
-        Args:
-            image: A photo (PIL image, path, URL or base64 text) or several. Without `question`: a dict
-                with "image" and "question", or a list, generator or data set of such dicts.
-            question: One question or several. With several of both, each question is asked of each photo,
-                question by question.
-            top_k: Answers to return; 5 by default.
-            batch_size: Questions to run at once. It never changes an answer.
+        A photo is a PIL image, path, URL or base64 text. With several of both, each question is asked of each photo.
+        Without `question`, `image` is a dict with "image" and "question", or a list, generator or data set of them.
+        Where the model cut a question or does not know some of its words, each answer also has a "note".
         """
         image = kwargs.pop("inputs", image)
         if image is None:
@@ -86,7 +63,7 @@ class UpdnPipeline(Pipeline):
 
     def _run(self, rows: Iterator[Any], batch_size: int | None = None, **kwargs: Any) -> Iterator[Any]:
         before, _, after = self._sanitize_parameters(**kwargs)
-        while batch := list(itertools.islice(rows, batch_size or self._batch_size or DEFAULT_BATCH_SIZE)):
+        while batch := list(itertools.islice(rows, batch_size or self._batch_size or 32)):
             yield from self.run_single(batch, self._preprocess_params | before, {}, self._postprocess_params | after)
 
     def _sanitize_parameters(self, top_k: int | None = None, timeout: float | None = None, **others: object) -> tuple:
@@ -97,8 +74,9 @@ class UpdnPipeline(Pipeline):
     def preprocess(self, rows: Iterable[Any], timeout: float = 60) -> dict[str, Any]:
         if not all(isinstance(row, Mapping) and "image" in row and "question" in row for row in rows):
             raise UpdnError('Pass `image` and `question`, or rows that have both an "image" and a "question".')
-        questions = [require_question(row["question"]) for row in rows]
-        photos = [row["image"] for row in rows]
+        questions, photos = ([row[name] for row in rows] for name in ("question", "image"))
+        if not all(isinstance(question, str) and any(map(str.isalnum, question)) for question in questions):
+            raise UpdnError('The question is empty. Ask something such as "What color is the bus?".')
         fetched = {text: _fetch(text, timeout) for text in {photo for photo in photos if isinstance(photo, str)}}
         photos = [fetched[photo] if isinstance(photo, str) else photo for photo in photos]
         notes = list(map(reading_note, *self.processor.tokenize(questions)[2:]))
@@ -108,8 +86,13 @@ class UpdnPipeline(Pipeline):
         return {"logits": self.model(**batch["inputs"]).logits, "notes": batch["notes"]}
 
     def postprocess(self, batch: dict[str, Any], top_k: int = 5) -> list[list[dict[str, Any]]]:
-        ranked = zip(top_answers(self.model, batch["logits"], top_k), batch["notes"], strict=True)
-        return [[one | {"note": note} if note else one for one in answers] for answers, note in ranked]
+        best, labels = best_first(batch["logits"], top_k), self.model.config.id2label
+        scores = self.model.confidence(batch["logits"], best).tolist()
+        notes = [{"note": note} if note else {} for note in batch["notes"]]
+        return [
+            [{"answer": labels[index], "score": score} | note for index, score in zip(*row, strict=True)]
+            for *row, note in zip(best.tolist(), scores, notes, strict=True)
+        ]
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         self.model.save_pretrained(save_directory, **kwargs)

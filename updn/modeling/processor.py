@@ -50,13 +50,7 @@ def reading_note(cut: float, unknown: float) -> str:
 
 
 class UpdnProcessor(ProcessorMixin):
-    """
-    Args:
-        tokenizer: The encoder's tokenizer.
-        max_question_length: Tokens kept of each question.
-        feature_origin: What made the training features. An extractor named here is fetched, at its pinned
-            revision, when the first photo arrives.
-    """
+    """The extractor that `feature_origin` names is fetched, at its pinned revision, when the first photo arrives."""
 
     def __init__(self, tokenizer: Any, max_question_length: int = 14, feature_origin: Origin | None = None):
         super().__init__(tokenizer)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from updn.configuration.origin import Origin
+from updn.configuration.origin import Origin, describe_origin, is_extracted
 from updn.data.images import ImageIndex
 from updn.errors import UpdnError, brief
 from updn.outputs import read_json
@@ -108,3 +108,13 @@ class FeatureStore:
         found = zip(names, self._index.resolve(names), strict=True)
         self.missing |= {name: str(error) for name, error in found if isinstance(error, UpdnError)}
         del self._index
+
+
+def require_origin(expected: Origin | None, found: Origin) -> None:
+    """Refuse features other than those that a model was trained on."""
+    if expected and expected != found:
+        remedy = f" Make the right one with `updn features PHOTOS --extractor {expected['name']}`, or pass --images."
+        raise UpdnError(
+            f"The model was trained on {describe_origin(expected)}, but the store holds {describe_origin(found)}."
+            + remedy * (is_extracted(expected) and expected["name"] != found["name"])
+        )

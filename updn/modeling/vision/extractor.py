@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from transformers import AutoModel, PreTrainedConfig
-from transformers.models.auto.configuration_auto import CONFIG_MAPPING
+from transformers import CONFIG_MAPPING, AutoModel, PreTrainedConfig
 from transformers.utils import cached_file
 
 from updn.configuration.origin import Origin
@@ -18,7 +17,6 @@ from updn.modeling.pretrained import fetching, load_whole
 from updn.modeling.vision.photos import Photo, open_photo
 
 GRID = 6
-PREPROCESSOR_FILE = "preprocessor_config.json"
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -58,7 +56,7 @@ class RegionExtractor:
         self.origin, self.device = origin, torch.device(device)
         source, revision = (str(folder), None) if origin.get("bundled") else (origin["name"], origin["revision"])
         with fetching(source):
-            settings = json.loads(Path(cached_file(source, PREPROCESSOR_FILE, revision=revision)).read_bytes())
+            settings = json.loads(Path(cached_file(source, "preprocessor_config.json", revision=revision)).read_bytes())
             self.mean, self.std = (torch.tensor(settings[k]).view(-1, 1, 1) for k in ("image_mean", "image_std"))
             self.model = self.load(source, revision).to(self.device).eval().requires_grad_(False)
         self.dtype = torch.bfloat16 if has_bf16(self.device) else torch.float32
@@ -90,26 +88,16 @@ class RegionExtractor:
         return found
 
     def regions(self, output: Any) -> tuple[Tensor, Tensor]:
-        """(photos, regions, width) features and (photos, regions, 4) boxes: the feature map, averaged over a grid."""
-        patches = output.last_hidden_state.float()
-        if self.origin["kind"] == "patch":
-            # The last layer knows what a patch shows, but has lost much of its colour, which the first still has.
-            first, side = output.hidden_states[0].float(), self.origin["size"] // self.model.config.patch_size
-            patches = torch.cat([nn.functional.layer_norm(first, first.shape[-1:]), patches], -1)
-            patches = patches[:, -(side**2) :]  # Global tokens come first.
-        else:
-            patches, side = patches.flatten(2).mT, patches.shape[-1]
-        cells, boxes = grid(side)
-        return (cells / cells.sum(1, keepdim=True)).to(self.device) @ patches, boxes.expand(len(patches), -1, -1)
+        """(photos, regions, width) features and (photos, regions, 4) boxes, from the model's output."""
+        raise NotImplementedError
 
 
 def extractor_class(origin: Origin | None) -> type[RegionExtractor]:
-    if origin and origin.get("kind") == "detector":
-        from updn.modeling.vision.detr import ObjectExtractor
-
-        return ObjectExtractor
+    chosen: type[RegionExtractor] = RegionExtractor
     if origin and "shared" in origin:
-        from updn.modeling.vision.shared import SharedSpaceExtractor
-
-        return SharedSpaceExtractor
-    return RegionExtractor
+        from updn.modeling.vision.shared import SharedSpaceExtractor as chosen
+    elif origin and origin.get("kind") == "detector":
+        from updn.modeling.vision.detr import ObjectExtractor as chosen
+    elif origin and "kind" in origin:
+        from updn.modeling.vision.patches import GridExtractor as chosen
+    return chosen

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from helpers import python
 
 import updn
@@ -17,10 +18,11 @@ def test_every_public_name_loads():
 
 
 def test_variants_prints_json(cli):
-    assert [row["name"] for row in json.loads(cli("variants", "--json"))][:2] == ["gru", "gru-sum"]
+    assert [row["name"] for row in json.loads(cli("variants", "--json"))][:3] == ["grounded", "gru", "gru-sum"]
     assert "mmt†" in cli("variants")
 
 
+@pytest.mark.network
 def test_the_demo_beats_guessing_from_the_question(tmp_path, cli):
     result = updn.run_demo(tmp_path)
     for model in "gru", "gat":

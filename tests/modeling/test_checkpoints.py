@@ -118,7 +118,7 @@ def test_the_variant_table_has_every_row_of_the_papers():
     per_table = [
         sum(n in row["paper_tables"].get("question-encoders", []) for row in rows.values()) for n in range(1, 9)
     ]
-    assert len(rows) == 23 and per_table == [4, 4, 7, 6, 3, 5, 4, 3]
+    assert len(rows) == 24 and per_table == [4, 4, 7, 6, 3, 5, 4, 3]
     assert sum("rephrasings" in row["paper_tables"] for row in rows.values()) == 5
-    assert len({row["model_type"] for row in rows.values()}) == 7
+    assert len({row["model_type"] for row in rows.values()}) == 8
     assert rows["gat"]["encoder_parameters"] == 300 * 1024 + 2 * 1024 + 3 * 512 * 512 + 512

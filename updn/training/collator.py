@@ -8,8 +8,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from updn.configuration.origin import require_origin
-from updn.data.features.store import FeatureStore
+from updn.data.features.store import FeatureStore, require_origin
 from updn.data.questions.vocabulary import SoftTargets
 from updn.errors import UpdnError
 from updn.metrics.references import References

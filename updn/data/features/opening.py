@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import xxhash
 from filelock import FileLock
 
-from updn.configuration.origin import DEFAULT_EXTRACTOR, describe_origin, is_extracted, require_origin
-from updn.data.features.store import FeatureStore
+from updn.configuration.origin import DEFAULT_EXTRACTOR, describe_origin, is_extracted
+from updn.data.features.store import FeatureStore, require_origin
 from updn.data.features.store_writer import writing_store
 from updn.data.photos import PhotoFile, Photos, Sources
 from updn.data.questions.remote import OFFICIAL_FILES

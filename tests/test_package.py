@@ -1,6 +1,7 @@
-"""The package as a whole: light imports, one-way layers, and the demo."""
+"""The package as a whole: light imports, and the demo."""
 
 import json
+import platform
 
 import pytest
 from helpers import python
@@ -30,3 +31,18 @@ def test_the_demo_beats_guessing_from_the_question(tmp_path, cli):
             assert result["accuracy"][model][split] > result["accuracy"]["question alone"][split] + 15
     assert "Priors and predictions" in result["report"].read_text()
     assert "The data is generated" in cli("demo", "--output", tmp_path)
+
+
+def test_only_the_command_changes_its_process(run, world):
+    code = """
+import ctypes, sys, updn
+opened, load = [], ctypes.CDLL
+ctypes.CDLL = lambda name, *more, **options: opened.append(name) or load(name, *more, **options)
+updn.evaluate(*sys.argv[1:])
+print(None in opened, "jax" in sys.modules)
+import updn.cli
+updn.cli.main(["evaluate", "nowhere", "--data", "nothing"])
+print(None in opened)
+"""
+    printed = python("-c", code, run, world.data, world.extracted).stdout.split()
+    assert printed == ["False", "False", str(platform.libc_ver()[0] == "glibc")]

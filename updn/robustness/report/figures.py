@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,6 +80,7 @@ def priors(board: Board, colours: Colours) -> Drawn:
     kinds = [kind for kind, count in common if kind != NO_TYPE and count >= _FEWEST_OF_A_TYPE][:_MOST_TYPES]
     if not kinds:
         raise UpdnError("No type of question is frequent enough.")
+    normal = cache(questions.references.normalize)
     rows = {kind: np.flatnonzero(codes == types.index(kind)) for kind in kinds}
 
     def shares(seeds: list[pa.Array]) -> Priors:
@@ -93,10 +95,19 @@ def priors(board: Board, colours: Colours) -> Drawn:
     bars = ({"training": training} if training else {}) | {f"{board.test} (truth)": shares([pa.array(truth)])}
     for name in models:
         bars[board.marked(name)] = shares([run.said(board.test).answers for run in board.contenders[name].runs])
+    bars = {label: {kind: _merged(one.get(kind, {}), normal) for kind in kinds} for label, one in bars.items()}
     # An answer that only one image has may be private, such as a name.
-    seen = Counter(answer for answer, _ in set(zip(truth, questions.images.tolist(), strict=True)))
+    seen = Counter(answer for answer, _ in set(zip(map(normal, truth), questions.images.tolist(), strict=True)))
     named = {answer for answer, images in seen.items() if images > 1}
     return Drawn([shares_panel(kind, bars, named) for kind in kinds])
+
+
+def _merged(shares: Mapping[str, float], normal: Callable[[str], str]) -> dict[str, float]:
+    """One share for all spellings of an answer."""
+    merged: dict[str, float] = {}
+    for answer, share in shares.items():
+        merged[normal(answer)] = merged.get(normal(answer), 0) + share
+    return merged
 
 
 def similarity(board: Board, colours: Colours) -> Drawn:

@@ -109,9 +109,9 @@ def test_the_verdict_follows_the_figures(tmp_path, world, run):
 
     text = verdict(poor=2, good=60)
     assert "good is the best of 2 models" in text and "leads poor by 48.3 points" in text
-    assert "ahead beyond noise on the test" in text and "It beats guessing." in text and "photo can" in text
+    assert "ahead beyond noise on the test" in text and "It beats guessing on the test." in text and "photo can" in text
     text = verdict(never=1, also=1)
-    assert "ties for best" in text and "is within noise" in text and "does not clearly beat guessing" in text
+    assert "ties for best" in text and "is within noise" in text and "is worse than guessing" in text
     assert "It uses the photo." in text_of(updn.write_report(run, tmp_path / "r.html"))
 
 

@@ -52,8 +52,12 @@ def _points(split: str, found: Difference) -> str:
     )
 
 
-def _where(splits: list[str]) -> str:
-    return " and ".join(f"the {split}" for split in splits)
+def _standing(paired: dict[str, Difference], above: str, below: str, unclear: str) -> str:
+    """The phrase that fits each split's interval, with the splits that it fits."""
+    splits: dict[str, list[str]] = {}
+    for split, one in paired.items():
+        splits.setdefault(above if one["low"] > 0 else below if one["high"] < 0 else unclear, []).append(f"the {split}")
+    return ", and ".join(f"{phrase} on {' and '.join(where)}" for phrase, where in splits.items())
 
 
 def _against(board: Board, best: str, other: str, is_base: bool, splits: list[str]) -> list[Finding]:
@@ -64,19 +68,14 @@ def _against(board: Board, best: str, other: str, is_base: bool, splits: list[st
         text = ", and ".join(f"{gain['mean']:+z.1f} points on the {split}" for split, gain in gains.items())
         claim = f"Against {name}, the noise is unknown."
         return [(claim, f"It is {text}, but an interval needs the data and both models' answers.")] if gains else []
-    states = {
-        "ahead beyond noise": [split for split, one in paired.items() if one["low"] > 0],
-        "behind beyond noise": [split for split, one in paired.items() if one["high"] < 0],
-        "within noise": [split for split, one in paired.items() if one["low"] <= 0 <= one["high"]],
-    }
-    standing = ", and ".join(f"{state} on {_where(where)}" for state, where in states.items() if where)
+    standing = _standing(paired, "ahead beyond noise", "behind beyond noise", "within noise")
     claim = f"Against {name}, it is {standing}."
     return [(claim, f"The paired difference is {', and '.join(_points(*item) for item in paired.items())}.")]
 
 
 def _guessing(board: Board, best: str, splits: list[str]) -> Finding:
     """Against the better of the prior and the coin toss. The inverse prior is no guess: it has to know the shift."""
-    contender, parts, clear = board.contenders[best], [], {}
+    contender, parts, paired = board.contenders[best], [], {}
     for split in splits:
         known = {
             one: value for one in ("prior", "coin_toss") if (value := control_figure(board, one, split)) is not None
@@ -89,15 +88,10 @@ def _guessing(board: Board, best: str, splits: list[str]) -> Finding:
         with suppress(UpdnError):
             questions, priors = contender.runs[0].questions[split], read_json(contender.runs[0].folder.priors)
             found = questions.difference(control_accuracies(questions.table, priors)[control], contender.scores(split))
-            text, clear[split] = _points(split, found), found["low"] > 0
+            text, paired[split] = _points(split, found), found
         parts.append(f"Against the {CONTROLS[control]}, it is {text}.")
-    beaten, unclear = [split for split in clear if clear[split]], [split for split in clear if not clear[split]]
-    if not clear:
-        claim = "Without the data, its lead over guessing has no interval."
-    elif beaten and unclear:
-        claim = f"It beats guessing on {_where(beaten)}, but not clearly on {_where(unclear)}."
-    else:
-        claim = "It beats guessing." if beaten else "It does not clearly beat guessing."
+    standing = _standing(paired, "beats guessing", "is worse than guessing", "does not clearly beat guessing")
+    claim = f"It {standing}." if paired else "Without the data, its lead over guessing has no interval."
     return claim, " ".join(parts)
 
 

@@ -41,7 +41,8 @@ ctypes.CDLL = lambda name, *more, **options: opened.append(name) or load(name, *
 updn.evaluate(*sys.argv[1:])
 print(None in opened, "jax" in sys.modules)
 import updn.cli
-updn.cli.main(["evaluate", "nowhere", "--data", "nothing"])
+sys.argv[1:] = ["nowhere", "--data", "nothing"]
+updn.cli.run("evaluate")
 print(None in opened)
 """
     printed = python("-c", code, run, world.data, world.extracted).stdout.split()

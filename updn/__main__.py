@@ -2,7 +2,7 @@
 
 import sys
 
-from updn.cli import main
+from updn.cli import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run())

@@ -32,6 +32,7 @@ def _leave() -> None:
     """End the process group. Left open, its threads can abort a process that has finished its work."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         _patient_group.cache_clear()
+        gc.unfreeze()
         gc.collect()  # A model wrapped for several processes holds on to the group.
         torch.distributed.destroy_process_group()
 

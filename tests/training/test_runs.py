@@ -13,6 +13,7 @@ import updn
 from updn import FeatureStore, UpdnError, VqaCollator, load_model, load_questions
 from updn.configuration import get_variant
 from updn.hub_cards import render_card
+from updn.inference.ranking import Best
 from updn.training.calibrating import fit_calibration
 from updn.training.recipes import named_recipe
 from updn.training.run import run_training
@@ -228,18 +229,24 @@ def test_confidence_is_fitted_to_accuracy(run):
     random = np.random.default_rng(0)
 
     def overconfident(count):
-        logits = -np.sort(-random.normal(2, 4, (count, 5)))
-        chance = 1 / (1 + np.exp(2.5 - 0.2 * logits - 0.3 * (logits - logits[:, 1:2])))
-        return logits, (random.random(logits.shape) < chance).astype(float)
+        """Answers 0 and 1 are yes and no, and are right more often for the same score."""
+        logits = random.normal(2, 4, (count, 5))
+        ids = np.argsort(-logits)
+        ranked = np.take_along_axis(logits, ids, 1)
+        chance = 1 / (1 + np.exp(3 - 2 * (ids < 2) - 0.2 * ranked - 0.3 * (ranked - ranked[:, 1:2])))
+        return logits, Best(ids, ranked, None), (random.random(logits.shape) < chance).astype(float)
 
     model, _ = load_model(run)
     assert model.config.calibration is not None
-    model.config.calibration = fit_calibration(*overconfident(1500))
-    logits, right = overconfident(20_000)
-    confidence = model.confidence(torch.tensor(logits)).numpy()
+    model.config.calibration = fit_calibration(*overconfident(3000)[1:], [0, 1])
+    logits, best, right = overconfident(20_000)
+    confidence = model.confidence(torch.tensor(logits), torch.tensor(best.ids)).numpy()
+    assert abs((confidence - right)[best.ids[:, 0] < 2, 0].mean()) < 0.03
     bins = (10 * confidence[:, 0]).astype(int)
     assert np.abs(np.bincount(bins, confidence[:, 0] - right[:, 0])).sum() / len(bins) < 0.03
-    assert (np.diff(confidence) <= 0).all() and torch.tensor(logits[:, 0]).sigmoid().mean() > right[:, 0].mean() + 0.3
+    assert (np.diff(confidence) <= 0).all() and torch.tensor(best.logits[:, 0]).sigmoid().mean() > right[
+        :, 0
+    ].mean() + 0.3
 
 
 def test_scoring_the_holdout_alone_leaves_the_test_unseen(options, tmp_path):

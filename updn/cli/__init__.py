@@ -1,6 +1,7 @@
 """The `updn` command. Each subcommand is a thin call to a public function."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -19,10 +20,7 @@ class _AboveProgressBars(logging.Handler):
 
 
 def _reuse_freed_memory() -> None:
-    """Have glibc keep freed blocks. By default it hands each large tensor back, and pays page faults each step.
-
-    Only the command does this, since the process is its own.
-    """
+    """Have glibc keep freed blocks. By default it hands each large tensor back, and pays page faults each step."""
     import ctypes
     import platform
 
@@ -32,14 +30,24 @@ def _reuse_freed_memory() -> None:
             os.environ.setdefault(f"MALLOC_{name}_THRESHOLD_", str(size))  # For a study's workers.
 
 
+def run(*start: str) -> int:
+    """The command, in a process of its own. Only that is tuned: a caller of the library keeps its settings."""
+    arguments = [*start, *sys.argv[1:]]
+    if arguments[:1] in (["train"], ["evaluate"], ["study"], ["demo"]):
+        _reuse_freed_memory()
+    gc.set_threshold(100_000, 50, 100)  # Importing torch makes millions of objects, and none is garbage.
+    try:
+        return main(arguments)
+    finally:
+        gc.freeze()  # Nor need they be searched at exit.
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
     command, first_process = arguments.pop("command"), os.environ.get("RANK", "0") == "0"
     logger, handler = logging.getLogger("updn"), _AboveProgressBars()
     logger.setLevel(logging.INFO if first_process else logging.CRITICAL)
     logger.addHandler(handler)
-    if command.__name__ in ("train", "evaluate", "study", "demo"):
-        _reuse_freed_memory()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

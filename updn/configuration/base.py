@@ -25,7 +25,7 @@ class VqaConfig(PreTrainedConfig):
     coco_pretrained: bool = False  # Pretrained on COCO validation questions, as public LXMERT was.
     scorer: dict | None = None  # The name and arguments of a scoring head that the objective added.
     estimates_accuracy: bool = True  # Whether the objective made the logits' sigmoid estimate VQA accuracy.
-    calibration: list | None = None  # The weights of `confidence`, fitted on the holdout.
+    calibration: dict | None = None  # Logistic fits, on the holdout, to a score and its lead over the best other.
     rare_answers: list | None = None  # The ids of answers that only one training image has; None if unknown.
 
     def __post_init__(self, **kwargs: object) -> None:

@@ -107,11 +107,12 @@ class VqaModel(PreTrainedModel):
         chosen = logits if answers is None else logits.gather(1, answers)
         if self.config.calibration is None:
             return chosen.sigmoid() if self.config.estimates_accuracy else (chosen - logits.logsumexp(1, True)).exp()
-        # Logistic in the score and in its lead over the best other answer, fitted apart for the first answer.
-        best = logits.topk(min(2, logits.shape[1])).values
-        (a, b, c), (d, e, f), first = *self.config.calibration, best[:, :1]
-        top = (a * first + b * (first - best[:, -1:]) + c).sigmoid()
-        return top.where(chosen >= first, (d * chosen + e * (chosen - first) + f).sigmoid().minimum(top))
+        best, index = logits.topk(min(2, logits.shape[1]))
+        fit, first = self.config.calibration, best[:, :1]
+        leads = {"yes_or_no": (first, best[:, -1:]), "other": (first, best[:, -1:]), "runner_up": (chosen, first)}
+        odds = {name: fit[name][0] * a + fit[name][1] * (a - b) + fit[name][2] for name, (a, b) in leads.items()}
+        top = odds["yes_or_no"].where(torch.isin(index[:, :1], index.new_tensor(fit["binary"])), odds["other"])
+        return top.where(chosen >= first, odds["runner_up"].minimum(top)).sigmoid()
 
     def add_scorer(self, scorer: Callable[..., nn.Module], **arguments: object) -> None:
         """From now on, outside training, answer by `scorer(config, **arguments)(logits, question, joint, inputs)`."""

@@ -10,6 +10,7 @@ from updn.inference.batches import Examples
 from updn.inference.ranking import best_answers, rank
 from updn.metrics.accuracy import score_table
 from updn.metrics.intervals import paired_interval
+from updn.metrics.normalization import fold_answer
 from updn.metrics.priors import Priors, control_accuracies, headline
 from updn.metrics.references import References, categories
 from updn.metrics.results import Headline, SplitResult
@@ -22,7 +23,8 @@ from updn.training.calibrating import fit_calibration
 def calibrate(model: VqaModel, holdout: Examples, precision: str) -> None:
     best, references = best_answers(model, holdout, precision, 5), References.of(holdout.table)
     accuracy = [references.score([model.config.id2label[index] for index in ids]) for ids in best.ids.T.tolist()]
-    model.config.calibration = fit_calibration(best.logits, np.stack(accuracy, 1))
+    binary = [index for index, answer in model.config.id2label.items() if fold_answer(answer) in ("yes", "no")]
+    model.config.calibration = fit_calibration(best, np.stack(accuracy, 1), binary)
 
 
 def judge_split(model: VqaModel, examples: Examples, said: Predictions, priors: Priors, train: pa.Table) -> SplitResult:

@@ -89,6 +89,7 @@ class RegionSource:
     """A store's regions as tensors: `resident` on the device if they fit there, and otherwise streamed to it."""
 
     def __init__(self, store: FeatureStore, device: torch.device = CPU, boxes: bool = True):
+        device = torch.empty(0, device=device).device  # With its index, so that one GPU has one name.
         self.store, self.device, self.boxes = store, device, boxes
         with warnings.catch_warnings(action="ignore"):  # The mapping is read-only, and is only read.
             self._mapped = StoreTensors(

@@ -70,6 +70,7 @@ class UpdnProcessor(ProcessorMixin):
         return_tensors: str = "pt",
         padding: bool | str = True,
         truncation: bool = True,
+        max_length: int | None = None,
     ) -> BatchFeature:
         """Pair each question with one image, or all of them with a single image.
 
@@ -77,12 +78,12 @@ class UpdnProcessor(ProcessorMixin):
             images: Photos, as PIL images, paths, file contents or arrays.
             visual_feats, visual_pos: In place of photos, each image's (regions, width) features and
                 (regions, 4) boxes. The numbers of regions may differ.
-            padding: "max_length" pads to the longest question that the model reads, as an exported model needs.
+            padding: "max_length" pads or cuts to `max_length`, by default the most that the model reads.
         """
         if text is None or (images is None) == (visual_feats is None):
             raise UpdnError("Pass `text`, and either `images` or `visual_feats`.")
         questions = [text] if isinstance(text, str) else list(text)
-        length = self.max_question_length if padding == "max_length" else None
+        length = (max_length or self.max_question_length) if padding == "max_length" else None
         inputs = self.tokenize(questions).take(slice(None), length)
         boxes: list[Tensor] | None
         if images is not None:

@@ -23,7 +23,8 @@ from updn.training.step import Step
 
 logger = logging.getLogger(__name__)
 
-CHECKPOINT_SECONDS = 600  # Within an epoch. Every epoch also ends with a checkpoint.
+CHECKPOINT_SECONDS = 600  # Within an epoch.
+_GRAPH_CHECKPOINT_SECONDS = 30  # An epoch ends with a checkpoint, but a graph's can be shorter than saving one.
 _REPLAYS_UNWATCHED = 32  # Looking at the loss makes the host wait for the GPU.
 
 Curve = list[dict[str, float]]  # One point for each epoch.
@@ -87,7 +88,8 @@ def fit(step: Step, run: RunFolder, workers: int, measure: Callable[[], dict[str
                     accelerator.log(point, step=progress["step"])
                     figures = ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in point.items())
                     logger.info("Epoch %d of %d: %s", epoch + 1, recipe.epochs, figures)
-                if epoch_over or stopping or due:
+                too_soon = step.graphed and time.monotonic() - saved < _GRAPH_CHECKPOINT_SECONDS
+                if (epoch_over and not too_soon) or stopping or due or progress["step"] == step.count:
                     saved = checkpoint()
                 if stopping:
                     raise Interrupted(

@@ -27,10 +27,10 @@ CPU_SHORTCUTS: dict[Callable[..., Tensor], Callable[..., Tensor]] = {
 }
 
 
-def _gru_outside_autocast(gru: nn.GRU, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def _gru_outside_autocast(gru: nn.GRU, inputs: Tensor, hx: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Autocast would run cuDNN's GRU in fp16, whatever precision it was asked for."""
     with torch.autocast("cuda", enabled=False):
-        return nn.GRU.forward(gru, inputs.float(), state)
+        return nn.GRU.forward(gru, inputs.float(), hx)
 
 
 @contextmanager

@@ -86,6 +86,13 @@ def test_only_an_unknown_word_loads_the_text_tower_and_only_once(trained, embedd
     assert embedded == ["zebra", "unicorn"] and "text_tower" not in vars(again)
 
 
+def test_a_question_of_mostly_new_words_is_reported(trained):
+    tokens = load_model(trained)[1].tokenize(
+        ["Welche Farbe hat der Ball?", "这张床是什么颜色的", "?", "is the zebra red"]
+    )
+    assert tokens.unknown.tolist() == [0.6, 1, 1, 0]  # "hat" and "ball" are known.
+
+
 def test_a_word_of_one_image_is_not_saved(trained):
     processor = load_model(trained)[1]
     assert "ball" in processor.words and SECRET not in processor.words

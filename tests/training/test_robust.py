@@ -9,7 +9,7 @@ from helpers import COLORS, TINY, color_of, photo, write_jsonl
 import updn
 from updn.checkpoints.loading import load_model
 from updn.checkpoints.retargeting import with_new_answers
-from updn.training.objectives.evidence import _within_types
+from updn.training.objectives.evidence import within_types
 
 
 def shifted(images, usual):
@@ -77,5 +77,5 @@ def test_evidence_that_only_tells_the_types_apart_gets_no_weight():
     torch.manual_seed(0)
     types, (real, other) = torch.arange(4000) % 2, torch.randn(2, 4000)
     said_yes = torch.bernoulli((real + 4 * types - 2).sigmoid())
-    weights = _within_types(torch.stack([real, 2.0 * types, other], 1), said_yes, types)
+    weights = within_types(torch.stack([real, 2.0 * types, other], 1), said_yes, types, 1)
     assert weights.tolist() == pytest.approx([1, 0, 0], abs=0.12)

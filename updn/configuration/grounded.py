@@ -11,7 +11,7 @@ class UpdnGroundedConfig(UpdnConfig):
     model_type = "updn-grounded"
 
     grounded: bool = True
-    hidden_size: int = 512
+    hidden_size: int = 256
     embedding_size: int = 128  # What a word's embedding is projected to.
     encoder_size: int = 128
 

@@ -43,10 +43,9 @@ def named_recipe(name: str, variant: Variant, questions: int, grounded: bool = F
     if name == "lxmert":
         epochs = {"lxmert-scratch": 17, "lxmert-bert-init": 10}.get(variant.name, 4)
         return Recipe(epochs, 32, 5e-5, clip=5, warmup=0.1, decay=True, min_answer_count=9)
-    rate, pretrained_rate = (1e-4, 0.5) if variant.encoder == "lxmert" else (1.5e-3 if grounded else 1e-3, 0.05)
-    epochs = {2000: 14, 15_000: 8} if grounded else {2000: 20, 15_000: 6}
+    rate, pretrained_rate = (1e-4, 0.5) if variant.encoder == "lxmert" else (1e-3, 0.05)
     return Recipe(
-        epochs=_between(questions, epochs | {400_000: 12}),
+        epochs=_between(questions, {2000: 20, 15_000: 8 if grounded else 6, 400_000: 12}),
         batch_size=_between(questions, {2000: 32, 15_000: 128}),
         learning_rate=rate,
         pretrained_rate=pretrained_rate,

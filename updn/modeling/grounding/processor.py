@@ -52,7 +52,11 @@ class GroundedProcessor(UpdnProcessor):
         return nn.functional.normalize(vectors.float() - self.centre)
 
     def tokenize(self, questions: Sequence[str]) -> Tokens:
-        """A question with no word has one vector of zeros. Any word counts, so none is unknown."""
+        """A question with no word has one vector of zeros.
+
+        Any word counts. New ones are reported as unknown only where they are most of a question, as in another
+        language: the model then has little to tell it what is asked.
+        """
         tokens = super().tokenize(questions)
         asked = [split_words(question)[: self.max_question_length] for question in questions]
         words = list(itertools.chain.from_iterable(asked))
@@ -64,7 +68,8 @@ class GroundedProcessor(UpdnProcessor):
         mask = torch.from_numpy(places < lengths[:, None].clip(min=1)).long()
         inputs = tokens.inputs | {"word_embeds": torch.from_numpy(ids), "word_mask": mask}
         table = nn.functional.pad(self.embed(list(rows)), (0, 0, 1, 0))
-        return Tokens(inputs, {"word_embeds": table}, tokens.cut, tokens.unknown * (lengths == 0))
+        new = 1 - np.array([False, *(word in self.words for word in rows)])[ids].sum(1) / lengths.clip(min=1)
+        return Tokens(inputs, {"word_embeds": table}, tokens.cut, new * (new > 0.5))
 
     @property
     def model_input_names(self) -> list[str]:

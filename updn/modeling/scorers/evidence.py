@@ -43,23 +43,43 @@ class WordEvidence(nn.Module):
         return torch.cat([match[:, None], (words * share[..., None]).sum(1).float()], 1)
 
 
+class TokenEvidence(nn.Module):
+    """The same without a shared space, where words can't be matched to the photo: the content tokens' mean value."""
+
+    content: Tensor  # (tokens,): 1 for a token that is not common.
+    values: Tensor  # (tokens, 1). While they are being fitted, these are the tokens' embeddings.
+
+    def __init__(self, tokens: int):
+        super().__init__()
+        self.register_buffer("content", torch.zeros(tokens))
+        self.register_buffer("values", torch.zeros(tokens, 1))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        ids = inputs.text["input_ids"]
+        content = self.content[ids] * (inputs.text["attention_mask"] != 0)
+        return (self.values[ids] * (content / content.sum(1, keepdim=True).clamp(min=1))[..., None]).sum(1).float()
+
+
 class YesOrNo(nn.Module):
     """
     Args:
         yes, no: Those answers' ids.
-        common_words: How many words `WordEvidence` passes over. With none, there is no such evidence.
+        common_words: For `WordEvidence`, how many words it passes over.
+        tokens: For `TokenEvidence`, the size of the vocabulary. With neither, the model's own lead decides.
     """
 
     weights: Tensor  # Of the evidence.
     threshold: Tensor
 
-    def __init__(self, config: VqaConfig, yes: int, no: int, common_words: int):
+    def __init__(self, config: VqaConfig, yes: int, no: int, common_words: int = 0, tokens: int = 0):
         super().__init__()
         self.yes, self.no = yes, no
         self.trust = nn.Parameter(torch.zeros(()))
+        self.evidence = (
+            WordEvidence(config, common_words) if common_words else TokenEvidence(tokens) if tokens else None
+        )
+        self.register_buffer("weights", torch.ones(1 + shared_width(config) if common_words else 1))
         self.register_buffer("threshold", torch.zeros(()))
-        self.evidence = WordEvidence(config, common_words) if common_words else None
-        self.register_buffer("weights", torch.zeros(1 + shared_width(config) if common_words else 1))
 
     def trusted(self, lead: Tensor) -> Tensor:
         """As much of the model's own lead of yes over no as holds on new images."""

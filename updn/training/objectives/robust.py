@@ -4,13 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from updn.checkpoints.grounding import is_grounded
 from updn.metrics.normalization import fold_answer
 from updn.modeling.base import VqaModel
-from updn.modeling.scorers.evidence import YesOrNo
 from updn.training.batch import Batch
 from updn.training.objectives.base import Objective, TrainingSet, bce
-from updn.training.objectives.evidence import fit_evidence
+from updn.training.objectives.evidence import add_evidence
 
 _RESERVED = 6  # One image in this many measures how far the model's own lead can be trusted, and does not teach it.
 
@@ -37,10 +35,7 @@ class Robust(Objective):
             yes, no = folded.index("yes"), folded.index("no")
             odds = (data.counts[:, yes] + 0.5).log() - (data.counts[:, no] + 0.5).log()
             self.register_buffer("odds", odds, persistent=False)
-            if is_grounded(model.config):
-                fit_evidence(model, data, yes, no)
-            else:
-                model.add_scorer(YesOrNo, yes=yes, no=no, common_words=0)
+            add_evidence(model, data, yes, no)
 
     def forward(self, model: VqaModel, batch: Batch) -> Tensor:
         logits, labels = model(**batch.inputs).logits, batch.labels

@@ -27,7 +27,7 @@ def trained(tmp_path_factory, checkpoints):
     root, rows = tmp_path_factory.mktemp("grounded"), records(range(80))
     rows[0]["question"] = f"What color is the {SECRET}?"
     data = write_jsonl(root / "train.jsonl", rows)
-    updn.train(data=data, features=checkpoints / "shared", output=root / "run", epochs=8, batch_size=16, set=TINY)
+    updn.train(data=data, features=checkpoints / "shared", output=root / "run", batch_size=16, set=TINY)
     return root / "run"
 
 

@@ -57,3 +57,11 @@ def test_ask_chooses_among_given_answers(run, world, cli):
     (reply,) = json.loads(cli(*command, "Red, blue", "--json"))
     assert {one["answer"] for one in reply["answers"]} == {"Red", "blue"}
     assert "'teal' is not one" in cli(*command, "red,teal", fails=True)
+
+
+def test_a_model_without_calibration_is_marked(run_copy, world, cli):
+    command = "ask", run_copy, world.photos / "61.png", QUESTIONS[0]
+    assert "uncalibrated" not in cli(*command)
+    config = json.loads((run_copy / "config.json").read_text())
+    (run_copy / "config.json").write_text(json.dumps(config | {"calibration": None}))
+    assert "uncalibrated" in cli(*command) and json.loads(cli(*command, "--json"))[0]["calibrated"] is False

@@ -1,3 +1,0 @@
-variants: [gat]
-objectives: [robust]
-seeds: [0, 1, 2]

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
-from updn.choices import DEVICES, PRECISIONS
-from updn.errors import UpdnError, unknown
+from updn.choices import DEVICES, PRECISIONS, unknown
+from updn.errors import UpdnError
 from updn.modeling.vision.extractor import has_bf16
 from updn.processes import processes
 

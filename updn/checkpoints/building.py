@@ -14,13 +14,14 @@ from updn.checkpoints.grounding import Store, centre_regions, ground_texts, requ
 from updn.checkpoints.plugin_models import check_encoder, resolve_variant
 from updn.checkpoints.plugins import Spec, blaming_plugins
 from updn.checkpoints.text_encoders import with_lxmert, with_text_encoder
+from updn.choices import unknown
 from updn.configuration.base import TextEncoderConfig, VqaConfig, WordsConfig
 from updn.configuration.bert import UpdnBertConfig
 from updn.configuration.lxmert import UpdnLxmertConfig
 from updn.configuration.origin import Origin
 from updn.configuration.sbert import UpdnSbertConfig
 from updn.configuration.variants import VARIANTS
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError
 from updn.modeling.base import VqaModel
 from updn.modeling.grounding.processor import GroundedProcessor
 from updn.modeling.pretrained import fetching

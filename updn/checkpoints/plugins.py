@@ -18,7 +18,8 @@ from typing import Any
 import xxhash
 
 from updn.checkpoints.plugin_source import definition, file_of, standalone_source
-from updn.errors import UpdnError, brief, unknown
+from updn.choices import unknown
+from updn.errors import UpdnError, brief
 
 Spec = str | type  # A built-in name, `FILE.py:CLASS`, `module:Class` or the class itself.
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from updn.errors import unknown
+from updn.choices import unknown
 from updn.inference.answerer import Attention
 from updn.outputs import check_output, replacing
 

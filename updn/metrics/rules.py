@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
-from updn.errors import unknown
+from updn.choices import unknown
 from updn.metrics.normalization import fold_answer, normalize_answer, tidy
 
 if TYPE_CHECKING:

@@ -8,11 +8,12 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 import pyarrow as pa
 
+from updn.choices import unknown
 from updn.data.questions.loading import load_tables, pick_split
 from updn.data.questions.predictions import load_predictions
 from updn.data.questions.rows import has_answers
 from updn.data.questions.splits import HOLDOUT
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError
 from updn.metrics.priors import top_answers
 from updn.metrics.results import Difference
 from updn.robustness.contenders import Contender, find_contenders, gather_seeds, numbered

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from updn.choices import unknown
 from updn.data.questions.loading import pick_split
 from updn.data.questions.predictions import load_predictions
 from updn.data.questions.splits import HOLDOUT, public_name
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError
 from updn.metrics.priors import answer_priors
 from updn.metrics.results import DataSource
 from updn.metrics.scoring import split_result

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from updn.choices import DEVICES, PRECISIONS
+from updn.choices import DEVICES, PRECISIONS, unknown
 from updn.configuration.origin import DEFAULT_EXTRACTOR
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError
 from updn.training.objectives import OBJECTIVES
 
 RECIPES = ("default", "encoders-paper", "butd", "lxmert")

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from updn.errors import UpdnError, unknown
+from updn.choices import unknown
+from updn.errors import UpdnError
 from updn.metrics.rules import plain_name
 
 # Each field's usual column names, best first. Case, spaces, "_" and "-" don't count.

@@ -14,13 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from updn.choices import unknown
 from updn.data.questions.assembly import Tables as Tables
 from updn.data.questions.assembly import read_tables
 from updn.data.questions.columns import Fields, check_columns
 from updn.data.questions.finding import Found, find_parts
 from updn.data.questions.rows import COLUMNS, fact, has_answers
 from updn.data.questions.split_names import SPLIT_NAMES, split_in
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError
 from updn.outputs import cache_folder
 
 if TYPE_CHECKING:

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from updn.choices import unknown
 from updn.data.questions.columns import Fields, check_columns
 from updn.data.questions.finding import Part, find_parts
 from updn.data.questions.readers.sheet import Cells, Sheet, id_text
 from updn.data.questions.rows import MAX_TEXT, open_part
 from updn.data.questions.split_names import split_in
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from updn.checkpoints.plugins import is_plugin, plugin_name
+from updn.choices import unknown
 from updn.configuration.variants import get_variant
 from updn.data.questions.splits import public_name
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError
 from updn.training.settings import Settings, checked_options, merge_options
 
 Options = dict[str, Any]  # Of `updn train`, by name.

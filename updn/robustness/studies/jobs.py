@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from updn.checkpoints.plugins import plugin_hashes
+from updn.choices import unknown
 from updn.data.questions.splits import HOLDOUT
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError
 from updn.processes import on_main
 from updn.robustness.finished_run import FinishedRun, Inputs, Shelf
 from updn.robustness.messages import described

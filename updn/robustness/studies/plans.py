@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from updn.checkpoints.plugins import plugin_name
+from updn.choices import unknown
 from updn.configuration.origin import DEFAULT_EXTRACTOR
 from updn.configuration.variants import VARIANTS
 from updn.data.features.store import FeatureStore
 from updn.data.questions.splits import public_name
 from updn.data.questions.writing import FORMATS
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError
 from updn.robustness.outsiders import outsider_name
 from updn.robustness.studies.grids import Options, grid, merged, repeated
 from updn.text import slug

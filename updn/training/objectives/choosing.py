@@ -6,7 +6,8 @@ from importlib import import_module
 import msgspec
 
 from updn.checkpoints.plugins import Spec, blaming_plugins, is_plugin, load_plugin, plugin_name
-from updn.errors import UpdnError, unknown
+from updn.choices import unknown
+from updn.errors import UpdnError
 from updn.training.objectives import OBJECTIVES
 from updn.training.objectives.base import Objective
 

@@ -142,6 +142,13 @@ def test_it_exports(variant, checkpoints):
     torch.testing.assert_close(program.module()(**other).logits, model(**other).logits)
 
 
+def test_it_runs_with_its_weights_in_half_precision(checkpoints):
+    model, processor = tiny_model("grounded", checkpoints)
+    inputs = processor(text="what color is the ball", images=photo(0))
+    expected = model(**inputs).logits
+    torch.testing.assert_close(model.half()(**inputs).logits, expected, atol=0.3, rtol=0)
+
+
 def test_the_cache_keeps_towers_apart_and_survives_damage(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("UPDN_CACHE", str(tmp_path))
 

@@ -4,12 +4,16 @@ import json
 
 import pytest
 import torch
-from helpers import COLORS, TINY, color_of, photo, write_jsonl
+from helpers import COLORS, TINY, color_of, make_step, photo, tiny_model, write_jsonl
+from torch.utils._pytree import tree_map_only
 
 import updn
 from updn.checkpoints.loading import load_model
 from updn.checkpoints.retargeting import with_new_answers
+from updn.data.questions.loading import load_tables
+from updn.inference.batches import Examples, RegionSource
 from updn.training.objectives.evidence import within_types
+from updn.training.recipes import Recipe
 
 
 def shifted(images, usual):
@@ -63,6 +67,21 @@ def test_a_tiny_set_teaches_it_the_kind_of_answer(variant, checkpoints, tmp_path
     questions = [f"{opening} {color}?" for opening in ("Is the ball", "Does the ball look") for color in COLORS]
     best = model(**processor(text=questions, images=photo(70))).logits.argmax(1).tolist()
     assert {model.config.id2label[one] for one in best} <= {"yes", "no"}
+
+
+@pytest.mark.parametrize("variant", ["grounded", "gat"])
+def test_its_scores_export_and_its_step_reads_no_value(variant, checkpoints, tmp_path):
+    store = updn.FeatureStore(checkpoints / "shared")
+    model, processor = tiny_model(variant, checkpoints, store.origin)
+    table = load_tables(write_jsonl(tmp_path / "train.jsonl", shifted(range(10), "yes")), None)["train"]
+    examples = Examples(table, processor, RegionSource(store))
+    step = make_step(model, examples, Recipe(1, 8, 0.01), "robust", fixed=True)
+    batch = step.feed.batch(torch.arange(8), {}, torch.zeros(()), None)
+    program = torch.export.export(model.eval(), (), batch.inputs)
+    torch.testing.assert_close(program.module()(**batch.inputs).logits, model(**batch.inputs).logits)
+    on_meta = tree_map_only(torch.Tensor, lambda value: value.to("meta"), vars(batch))
+    step.loss.train().to("meta")(type(batch)(**on_meta)).backward()
+    assert model.scorer.trust.grad.is_meta
 
 
 def test_it_runs_where_no_answer_is_yes(checkpoints, tmp_path):

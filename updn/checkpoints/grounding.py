@@ -74,10 +74,12 @@ def ground_texts(
 def centre_regions(model: VqaModel, store: Store | None, images: Sequence[int] | None = None) -> None:
     """Measure what photos have in common, on those at the rows `images` of a store, or on all."""
     if store is None:
+        if model.config.feature_origin.get("bundled"):
+            raise UpdnError("Pass `store` too: this extractor came from a folder, and the store has the copy of it.")
         logger.warning("A grounded model learns better if `create_model` is also given its `store`.")
         return
     rows, centres = range(len(store)) if images is None else images, model.head.shared.centres
     rows = rows[:: -(-len(rows) // _PHOTOS)]
-    total = sum(torch.from_numpy(store.at(row)[0][:, -centres.shape[1] :]).float() for row in rows)
+    total = torch.from_numpy(np.stack([store.at(row)[0][:, -centres.shape[1] :] for row in rows]).sum(0, np.float32))
     # Shrunk towards zero, or nothing would be left of a lone photo.
     centres.copy_(torch.stack([total[0], total[1:].mean(0)]) / (len(rows) + 0.5))

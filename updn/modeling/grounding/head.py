@@ -29,7 +29,7 @@ class WordGates(nn.Module):
 
     def forward(self, words: Tensor, mask: Tensor, question: Tensor) -> Tensor:
         """(batch, phrases, width)"""
-        each = nn.functional.pad(self.word(words) * (WORD_GAIN / 3 * mask[..., None]), (0, 0, 1, 1))
+        each = nn.functional.pad(self.word(words) * mask[..., None] * (WORD_GAIN / 3), (0, 0, 1, 1))
         windows = torch.cat([each[:, :-2], each[:, 1:-1], each[:, 2:]], -1)
         scores = self.score((self.window(windows) + self.question(question)[:, None]).relu()).float()
         return scores.masked_fill(~mask[..., None], -torch.inf).softmax(1).mT.to(words.dtype) @ words

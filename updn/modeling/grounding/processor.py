@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -37,6 +37,11 @@ class GroundedProcessor(UpdnProcessor):
     @cached_property
     def text_tower(self) -> TextTower:
         return TextTower(self.feature_origin or {}, self.extractor_folder(), self.device)
+
+    def to(self, device: str | torch.device) -> Self:
+        if self.device != torch.device(device):
+            vars(self).pop("text_tower", None)
+        return super().to(device)
 
     def from_tower(self, texts: Sequence[str]) -> Tensor:
         """The text tower's own embeddings."""

@@ -76,6 +76,7 @@ def _inputs(examples: Examples, rows: np.ndarray) -> Inputs:
 def _fit(scorer: YesOrNo, data: TrainingSet, matches: int) -> Tensor:
     """Set the scorer's threshold, and return the weights of its evidence, whose first `matches` are about the photo."""
     examples = data.examples
+    assert scorer.evidence is not None
     targets = SoftTargets(References.of(examples.table), [data.answers[scorer.yes], data.answers[scorer.no]])
     scores = np.zeros(targets.shape, np.float32)
     scores[targets.question, targets.answer] = targets.score

@@ -70,7 +70,7 @@ def test_it_is_the_default_and_learns_to_see(trained):
 
 def test_it_needs_the_shared_space(options, tmp_path):
     for asked in {"variant": "grounded"}, {"set": {"grounded": True}}:
-        with pytest.raises(updn.UpdnError, match="shared image-text space.*--extractor google/siglip2"):
+        with pytest.raises(updn.UpdnError, match=r"shared image-text space.*--extractor google/siglip2"):
             updn.train(**options | asked, output=tmp_path / "run")
 
 

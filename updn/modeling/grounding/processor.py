@@ -40,7 +40,7 @@ class GroundedProcessor(UpdnProcessor):
 
     def to(self, device: str | torch.device) -> Self:
         if self.device != torch.device(device):
-            vars(self).pop("text_tower", None)
+            self.__dict__.pop("text_tower", None)
         return super().to(device)
 
     def from_tower(self, texts: Sequence[str]) -> Tensor:

@@ -44,7 +44,7 @@ from updn.training.starting_point import (
     answer_vectors,
     default_variant,
     saved_variant,
-    start_at_prior,
+    start_bias,
     starting_model,
     with_saved_answers,
 )
@@ -137,8 +137,7 @@ class Run:
         self.model, self.processor = model, processor
         model.config.estimates_accuracy = objective.estimates_accuracy
         model.config.rare_answers = self._rare_answers(kept, answers)
-        if objective.starts_at_prior:
-            start_at_prior(model, targets, kept)
+        start_bias(model, objective.starting_bias, targets, kept)
         meanings = answer_vectors(model, processor, words) if recipe.tie_answers else None
 
         regions = RegionSource(self.store, device, model.to(device).uses_boxes)

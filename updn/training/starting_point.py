@@ -11,6 +11,7 @@ from updn.checkpoints.grounding import is_grounded
 from updn.checkpoints.plugin_models import resolve_variant
 from updn.checkpoints.plugins import Spec
 from updn.checkpoints.retargeting import retarget
+from updn.choices import unknown
 from updn.configuration.origin import Origin
 from updn.configuration.variants import VARIANTS, Variant
 from updn.data.features.store import FeatureStore
@@ -109,12 +110,14 @@ def _load_vectors(model: VqaModel, processor: UpdnProcessor, vectors: dict[str, 
 
 
 @torch.no_grad()
-def start_at_prior(model: VqaModel, targets: SoftTargets, answers: Kept) -> None:
-    """Each new answer starts at its log-odds, which a model would otherwise spend epochs learning."""
+def start_bias(model: VqaModel, choice: str, targets: SoftTargets, answers: Kept) -> None:
+    """Start each new answer at its log-odds, or all at their mean's, which a model would spend epochs learning."""
+    if choice not in (choices := ("prior", "flat", "zero")):
+        raise unknown("starting_bias", choice, choices)
     mean = torch.from_numpy(targets.mean_by(np.zeros(targets.shape[0], np.int64))[0])
-    if is_grounded(model.config):  # A rare answer must not start too far behind for its look to win.
+    if choice == "flat" or is_grounded(model.config):  # There, a rare answer's look must be able to win.
         mean = mean.mean().expand_as(mean)
-    new = torch.tensor([old is None for old in answers.values()])
+    new = torch.tensor([old is None and choice != "zero" for old in answers.values()])
     model.answer_layer.bias[new] = mean.logit(eps=0.1 / targets.shape[0])[new]
 
 

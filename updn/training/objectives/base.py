@@ -29,7 +29,7 @@ class Objective(nn.Module):
     Each class attribute that is a number, text, true or false is a constant, which `--objective-set` can change.
     """
 
-    starts_at_prior: bool = True  # Whether the classifier's bias starts at the answers' log-odds.
+    starting_bias: str = "prior"  # Of the classifier: each answer's log-odds, their mean ("flat"), or "zero".
     estimates_accuracy: bool = True  # Whether the sigmoid of a trained logit estimates the answer's accuracy.
 
     def setup(self, model: VqaModel, data: TrainingSet) -> None:

@@ -11,7 +11,7 @@ from updn.training.objectives.base import Objective, TrainingSet, cross_entropy
 class CfVqa(Objective):
     width: int = 1024
     kind_weight: float = 1.0
-    starts_at_prior = False
+    starting_bias = "zero"
     estimates_accuracy = False
 
     def setup(self, model: VqaModel, data: TrainingSet) -> None:

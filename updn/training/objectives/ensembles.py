@@ -15,7 +15,7 @@ class BiasProduct(Objective):
     first_smoothing: float = -1.0  # Its sigmoid is added to both outcomes' priors. It is then learnt.
     entropy_weight: float = 0.0
     kind_weight: float = 1.0
-    starts_at_prior = False  # The prior would count twice.
+    starting_bias = "flat"  # The prior would count twice.
     estimates_accuracy = False
     priors: Tensor
 

@@ -16,7 +16,7 @@ def left_over(labels: Tensor, explained: Tensor) -> Tensor:
 class Gge(Objective):
     width: int = 1024
     kind_weight: float = 1.0
-    starts_at_prior = False
+    starting_bias = "flat"
     estimates_accuracy = False
     priors: Tensor
 

@@ -13,7 +13,7 @@ class Lpf(Objective):
     floor: float = 1e-7  # Of both softmaxes in the first term.
     width: int = 1024
     kind_weight: float = 1.0
-    starts_at_prior = False
+    starting_bias = "zero"
     estimates_accuracy = False
 
     def setup(self, model: VqaModel, data: TrainingSet) -> None:

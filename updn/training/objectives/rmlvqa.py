@@ -21,7 +21,7 @@ class Rmlvqa(Objective):
     least_count: float = 50 / 4_400_000  # As a share of all training answers. Rarer ones of a type count as unseen.
     most_entropy: float = 4.5  # In bits. A type whose answers vary more has no frequencies.
     kind_weight: float = 1.0
-    starts_at_prior = False
+    starting_bias = "zero"
     estimates_accuracy = False
     frequencies: Tensor
 

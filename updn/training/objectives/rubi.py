@@ -12,7 +12,7 @@ class Rubi(Objective):
     width: int = 1024
     branch_weight: float = 1.0
     kind_weight: float = 1.0
-    starts_at_prior = False  # Masking pulls a logit towards zero, which would raise a negative one.
+    starting_bias = "zero"  # Masking pulls a logit towards zero, which would raise a negative one.
     estimates_accuracy = False
 
     def setup(self, model: VqaModel, data: TrainingSet) -> None:

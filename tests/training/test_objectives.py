@@ -106,7 +106,7 @@ def test_clarks_ensembles(name):
     if name == "lmh":
         expected += 0.36 * sum(-b * math.log(b) - (1 - b) * math.log(1 - b) for b in bias) / 3
     objective, model = prepared(name, {"smoothing": -2.0, "trust_weight": [[0.5, 0.25]], "trust_bias": 0.3})
-    assert loss_of(objective, model) == pytest.approx(expected) and not objective.starts_at_prior
+    assert loss_of(objective, model) == pytest.approx(expected) and objective.starting_bias == "flat"
 
 
 def test_lpf():
@@ -256,3 +256,10 @@ def test_folding_the_answer_tie_changes_no_logit(run):
     tie.fold(layer)
     torch.testing.assert_close(layer(hidden), tied, atol=1e-4, rtol=1e-5)
     assert not torch.allclose(tied, untied)
+
+
+@pytest.mark.parametrize("objective", ["bce", "lmh", "rubi"])
+def test_only_some_objectives_start_the_classifier_at_the_prior(objective, options, tmp_path):
+    updn.train(**options | small(objective) | {"learning_rate": 1e-12, "epochs": 1}, output=tmp_path)
+    bias = updn.load_model(tmp_path)[0].answer_layer.bias.detach()
+    assert (bias.std() < 1e-6, bias.abs().max() < 0.2) == (objective == "lmh", objective == "rubi")

@@ -65,12 +65,13 @@ def retarget(
     weight[rows], new_layer.bias[rows] = old_layer.weight[old_rows], old_layer.bias[old_rows]
     assign_weight(new_layer, weight)
 
+    embedding = new.get_input_embeddings()
     old_weights, new_weights = dict(model.named_parameters()), dict(new.named_parameters())
     for name in sorted(old_weights.keys() | new_weights.keys()):
         old, target = old_weights.get(name), new_weights.get(name)
         if name.startswith("scorer.") or any(target is weight for weight in new_layer.parameters()):
             continue
-        if old is not None and target is not None and target is getattr(new.get_input_embeddings(), "weight", 0):
+        if old is not None and target is not None and embedding is not None and target is embedding.weight:
             target = target[: len(old)]
         if old is None or target is None or old.shape != target.shape:
             raise discarding

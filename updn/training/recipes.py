@@ -44,8 +44,9 @@ def named_recipe(name: str, variant: Variant, questions: int, grounded: bool = F
         epochs = {"lxmert-scratch": 17, "lxmert-bert-init": 10}.get(variant.name, 4)
         return Recipe(epochs, 32, 5e-5, clip=5, warmup=0.1, decay=True, min_answer_count=9)
     rate, pretrained_rate = (1e-4, 0.5) if variant.encoder == "lxmert" else (1e-3, 0.05)
+    epochs_by_size = {250: 20, 1000: 13, 2000: 20, 15_000: 8} if grounded else {2000: 20, 15_000: 6}
     return Recipe(
-        epochs=_between(questions, {2000: 20, 15_000: 8 if grounded else 6, 400_000: 12}),
+        epochs=_between(questions, epochs_by_size | {400_000: 12}),
         batch_size=_between(questions, {2000: 32, 15_000: 128}),
         learning_rate=rate,
         pretrained_rate=pretrained_rate,

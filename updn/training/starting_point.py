@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -64,28 +65,16 @@ def starting_model(
 ) -> Saved:
     """A new model of a variant, or a saved one moved to these answers and words."""
     length: dict[str, object] = {"max_question_length": max_question_length} if max_question_length else {}
+    chosen: dict[str, Any] = {"grounded_words": words.own} | dict(fields)
     if isinstance(start, tuple):
-        fixed = getattr(getattr(start[0], "encoder", None), "positions", None)  # A table of learnt positions.
+        if getattr(getattr(start[0], "encoder", None), "positions", None) is None:  # A table of them can't grow.
+            chosen = length | chosen
         known_words = set(start[1].tokenizer.get_vocab())
-        model, processor = retarget(
-            *start,
-            answers,
-            words.words,
-            grounded_words=words.own,
-            **({} if fixed is not None else length) | dict(fields),
-        )
+        model, processor = retarget(start[0], start[1], answers, words.words, **chosen)
     else:
         known_words, width = set(), {"embedding_size": words.width} if words.width else {}
-        model, processor = create_model(
-            start,
-            list(answers),
-            store.origin,
-            words.words,
-            store=store,
-            images=images,
-            grounded_words=words.own,
-            **length | width | dict(fields),
-        )
+        chosen = length | width | chosen | {"store": store, "images": images}
+        model, processor = create_model(start, list(answers), store.origin, words.words, **chosen)
     if store.origin.get("bundled"):
         processor.bundle = (str(store.path), {})
     if model.uses_boxes and not store.has_boxes:

@@ -30,7 +30,7 @@ class Words:
 def training_words(train: pa.Table, min_images: int) -> list[str]:
     """The words that the questions of at least `min_images` images have, most frequent first."""
     split, questions = cache(split_words), train["question"].to_pylist()
-    images = defaultdict(set)
+    images: dict[str, set[str]] = defaultdict(set)
     for question, image in zip(questions, train["image_id"].to_pylist(), strict=True):
         for word in split(question):
             if len(images[word]) < min_images:

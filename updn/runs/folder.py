@@ -103,8 +103,8 @@ class RunFolder:
         if not (settings := self.work / "settings.json").is_file():
             return ""
         before, changes = identity | read_json(settings, RUN_VERSION)["identity"], []
-        dropped = {name: None for name, value in before.items() if value}  # Settings that are no longer there.
-        for name, value in (dropped | json.loads(json.dumps(identity))).items():
+        dropped = {name: None for name, value in before.items() if value and name not in identity}
+        for name, value in (json.loads(json.dumps(identity)) | dropped).items():
             if before[name] != value:
                 hashed = isinstance(value, dict) and "hash" in value
                 changes.append(f"{name} has other content" if hashed else f"{name} was {before[name]}, not {value}")

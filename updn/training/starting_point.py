@@ -64,8 +64,8 @@ def starting_model(
     max_question_length: int | None,
 ) -> Saved:
     """A new model of a variant, or a saved one moved to these answers and words."""
-    length: dict[str, object] = {"max_question_length": max_question_length} if max_question_length else {}
-    chosen: dict[str, Any] = {"grounded_words": words.own} | dict(fields)
+    length: dict[str, Any] = {"max_question_length": max_question_length} if max_question_length else {}
+    chosen: dict[str, Any] = {"grounded_words": words.own, **fields}
     if isinstance(start, tuple):
         if getattr(getattr(start[0], "encoder", None), "positions", None) is None:  # A table of them can't grow.
             chosen = length | chosen
@@ -73,7 +73,7 @@ def starting_model(
         model, processor = retarget(start[0], start[1], answers, words.words, **chosen)
     else:
         known_words, width = set(), {"embedding_size": words.width} if words.width else {}
-        chosen = length | width | chosen | {"store": store, "images": images}
+        chosen = {**length, **width, **chosen, "store": store, "images": images}
         model, processor = create_model(start, list(answers), store.origin, words.words, **chosen)
     if store.origin.get("bundled"):
         processor.bundle = (str(store.path), {})

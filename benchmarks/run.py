@@ -104,7 +104,7 @@ def race(name: str, folder: Path, scale: float, precision: str) -> dict[str, obj
         records = [row | {"image_id": row["image_id"] % IMAGES} for row in synthetic.questions(size)]
         data.write_text("".join(json.dumps(row) + "\n" for row in records))
         ours = timed("-m", "updn", "evaluate", run, *inputs, *flags(precision=precision))[0]
-        theirs, steady, epochs = timed(*baseline, work, *both, *own)[0], {}, 1
+        theirs, steady, epochs = timed(*baseline, work, *both, *own, *flags(batch_size=1024))[0], {}, 1
     return {
         "race": name,
         "items": size * epochs,

@@ -88,9 +88,10 @@ def write_bert(path: Path) -> None:
 
 def write_siglip(path: Path) -> None:
     """The default extractor's vision tower with random weights, beside a text tower of no size."""
-    from transformers import SiglipConfig, SiglipImageProcessorPil, SiglipModel
+    from transformers import BertTokenizer, SiglipConfig, SiglipImageProcessorPil, SiglipModel
 
     SiglipModel(SiglipConfig(text_config={"num_hidden_layers": 1, "vocab_size": 100})).save_pretrained(path)
+    BertTokenizer().save_pretrained(path)  # Without a tokenizer, it would give no shared space.
     SiglipImageProcessorPil().save_pretrained(path)
 
 

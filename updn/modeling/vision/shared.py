@@ -12,6 +12,11 @@ from updn.modeling.vision.extractor import RegionExtractor, grid
 class SharedSpaceExtractor(RegionExtractor):
     """The first region is the whole photo. The pooling head embeds each region by attending to its patches alone."""
 
+    def load(self, source: str, revision: str | None) -> Any:
+        model = super().load(source, revision)
+        model.use_head = False  # `regions` runs it for the whole photo too.
+        return model
+
     def regions(self, output: Any) -> tuple[Tensor, Tensor]:
         patches, head = output.last_hidden_state.float(), self.model.head
         photos, count, width = patches.shape

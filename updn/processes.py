@@ -2,7 +2,9 @@
 
 import atexit
 import gc
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import timedelta
 from functools import cache
 from typing import TypeVar, cast
@@ -14,6 +16,7 @@ from accelerate.utils import parse_flag_from_env
 from updn.errors import UpdnError
 
 T = TypeVar("T")
+Job = TypeVar("Job")
 
 
 def processes() -> PartialState:
@@ -61,3 +64,27 @@ def on_main(work: Callable[[], T]) -> T:
     if isinstance(outcome[0], UpdnError):
         raise outcome[0]
     return cast(T, outcome[0])
+
+
+def prefetched(
+    make: Callable[[Job], T],
+    jobs: Iterable[Job],
+    workers: int,
+    depth: int | None = None,
+    initializer: Callable[[], object] | None = None,
+) -> Generator[T, None, None]:
+    """`map` in threads, which begin at most `depth` jobs beyond the one that is awaited: by default one each."""
+    if not workers:
+        yield from map(make, jobs)
+        return
+    pool = ThreadPoolExecutor(workers, initializer=initializer)
+    waiting: deque[Future[T]] = deque()
+    try:
+        for job in jobs:
+            waiting.append(pool.submit(make, job))
+            if len(waiting) > (depth or workers):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

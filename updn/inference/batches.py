@@ -2,10 +2,8 @@
 
 import logging
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +17,6 @@ from updn.modeling.processor import UpdnProcessor
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
-Job = TypeVar("Job")
 CPU = torch.device("cpu")
 _UPLOAD_BYTES = 1 << 28  # At a time, so that the host holds no second copy of the store.
 
@@ -154,17 +150,3 @@ class Examples(Wordings):
     def workers(self, asked: int | None = None) -> int:
         """Threads that gather batches ahead. By default there are some only if the store is streamed."""
         return asked if asked is not None else 2 if self.regions.resident is None else 0
-
-
-def prefetched(make: Callable[[Job], T], jobs: Iterable[Job], workers: int) -> Iterator[T]:
-    """`map`, run ahead by threads. They share the store's mapping, so more of them take no more memory."""
-    if not workers:
-        yield from map(make, jobs)
-        return
-    with ThreadPoolExecutor(workers) as pool:
-        ahead: deque[Future[T]] = deque()
-        for job in jobs:
-            ahead.append(pool.submit(make, job))
-            if len(ahead) > workers:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)

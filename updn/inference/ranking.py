@@ -11,12 +11,12 @@ from tqdm.auto import tqdm
 
 from updn.data.questions.predictions import Predictions
 from updn.devices import memory_advice
-from updn.inference.batches import Examples, Wordings, prefetched, to_device
+from updn.inference.batches import Examples, Wordings, to_device
 from updn.inference.shortcuts.switching import computing, suited
 from updn.modeling.base import VqaModel
 from updn.modeling.pipeline import best_first
 from updn.modeling.processor import UpdnProcessor
-from updn.processes import gathered, processes
+from updn.processes import gathered, prefetched, processes
 
 _CHUNK = 16_384  # Questions whose encodings are held at once. Processes take turns by chunk.
 _BATCH = 1024

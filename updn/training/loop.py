@@ -15,8 +15,7 @@ import torch
 from tqdm.auto import tqdm
 
 from updn.errors import UpdnError, brief
-from updn.inference.batches import prefetched
-from updn.processes import on_main
+from updn.processes import on_main, prefetched
 from updn.runs.folder import RunFolder
 from updn.training.sampling import epoch_order
 from updn.training.step import Step

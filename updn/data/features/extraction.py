@@ -2,11 +2,9 @@
 
 import itertools
 import os
-from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import TypeVar
+from functools import partial
 
 import torch
 
@@ -16,9 +14,7 @@ from updn.devices import memory_advice
 from updn.errors import UpdnError
 from updn.modeling.vision.extractor import RegionExtractor
 from updn.modeling.vision.photos import Photo
-
-A = TypeVar("A")
-B = TypeVar("B")
+from updn.processes import prefetched
 
 Labelled = tuple[str, Photo | Callable[[], bytes] | UpdnError]
 _Pixels = tuple[str, torch.Tensor | UpdnError]
@@ -56,10 +52,11 @@ def stream_regions(
     # A photo for each core is faster than all cores on each photo. A GPU gets one batch while the last is copied back.
     runners = {"cpu": threads, "cuda": 2}.get(extractor.device.type, 1)
     decoders = threads if extractor.device.type == "cpu" else min(os.cpu_count() or 1, 16)
+    ahead = partial(prefetched, initializer=partial(torch.set_num_threads, 1))
     try:
-        with closing(_ahead(decode, photos, decoders, max(2 * size, decoders))) as decoded:
+        with closing(ahead(decode, photos, decoders, max(2 * size, decoders))) as decoded:
             batches = iter(lambda: list(itertools.islice(decoded, size)), [])
-            with closing(_ahead(extract, batches, runners, 2 * runners)) as extracted:
+            with closing(ahead(extract, batches, runners, 2 * runners)) as extracted:
                 yield from itertools.chain.from_iterable(extracted)
     finally:
         torch.set_num_threads(threads)
@@ -70,18 +67,3 @@ def _storable(found: tuple[torch.Tensor, torch.Tensor], label: str) -> Regions |
         return checked(Regions(*(part.numpy() for part in found)), label)
     except UpdnError as error:
         return error
-
-
-def _ahead(work: Callable[[A], B], items: Iterable[A], threads: int, depth: int) -> Generator[B, None, None]:
-    """`map` in threads, which begin at most `depth` items beyond the one that is awaited."""
-    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
-    waiting: deque[Future[B]] = deque()
-    try:
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > depth:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -181,3 +181,10 @@ def _unpacked(path: Path, version: str) -> list[PhotoFile] | None:
     return [
         PhotoFile(key, where, partial(archive.read, str(n)), stamp) for n, ((key, stamp), where) in enumerate(listing)
     ]
+
+
+def require_photos(found: Collection[PhotoFile | UpdnError]) -> None:
+    """Refuse, before any work, what `Photos.find` gave if some images have no photo."""
+    if errors := [error for error in found if isinstance(error, UpdnError)]:
+        lacking = f"{len(errors):,} of {len(found):,} images lack their photo."
+        raise UpdnError(f"{errors[0]} {lacking} Fix that, or pass --skip-bad.")

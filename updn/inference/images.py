@@ -67,11 +67,12 @@ class DataImages:
         return self._last[2]
 
     def photos(self, ids: Collection[str]) -> Iterator[Labelled]:
+        from updn.data.photos import require_photos
+
         found = dict(zip(ids, self._photos.find(ids), strict=True))
         # A slow model should not work for an hour before it meets a missing photo.
-        if not self.skip_bad and (errors := [error for error in found.values() if isinstance(error, UpdnError)]):
-            lacking = f"{len(errors):,} of {len(found):,} images lack their photo."
-            raise UpdnError(f"{errors[0]} {lacking} Fix that, or pass --skip-bad.")
+        if not self.skip_bad:
+            require_photos(found.values())
         return ((image, one) if isinstance(one, UpdnError) else (one.where, one.read) for image, one in found.items())
 
     @cached_property

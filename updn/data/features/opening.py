@@ -12,7 +12,7 @@ from filelock import FileLock
 from updn.configuration.origin import DEFAULT_EXTRACTOR, describe_origin, is_extracted
 from updn.data.features.store import FeatureStore, require_origin
 from updn.data.features.store_writer import writing_store
-from updn.data.photos import PhotoFile, Photos, Sources
+from updn.data.photos import PhotoFile, Photos, Sources, require_photos
 from updn.data.questions.remote import OFFICIAL_FILES
 from updn.errors import UpdnError
 from updn.outputs import cache_folder
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
     from updn.data.features.from_photos import Extractor
     from updn.modeling.processor import UpdnProcessor
-
-_SKIP = "Fix that, or pass --skip-bad."
 
 
 def open_features(
@@ -65,8 +63,8 @@ def open_features(
 
     photos = Photos(photo_sources(images, data), columns)
     found = dict(zip(names, photos.find(names), strict=True)) if names else {one.key: one for one in photos.files}
-    if not skip_bad and (errors := [error for error in found.values() if isinstance(error, UpdnError)]):
-        raise UpdnError(f"{errors[0]} {len(errors):,} of {len(found):,} images lack their photo. {_SKIP}")
+    if not skip_bad:
+        require_photos(found.values())
     if processor and origin:
         if extractor:
             require_origin(origin, extractor_origin(extractor))
@@ -75,7 +73,7 @@ def open_features(
         vision = Extractor(extractor_origin(extractor or DEFAULT_EXTRACTOR), extractor, device)
     store = _cached(photos, found, vision, skip_bad)
     if not skip_bad and store.missing:
-        raise UpdnError(f"{next(iter(store.missing.values()))} {_SKIP}")
+        raise UpdnError(f"{next(iter(store.missing.values()))} Fix that, or pass --skip-bad.")
     return store
 
 

@@ -11,13 +11,11 @@ import pyarrow as pa
 
 from updn.data.features.opening import photo_sources, require_unchanged
 from updn.data.features.store import FeatureStore
-from updn.data.images import stem_key
 from updn.data.questions.families import families, joined
 from updn.data.questions.loading import Tables, load_tables
 from updn.data.questions.rows import has_answers
-from updn.data.questions.splits import HOLDOUT, read_splits
+from updn.data.questions.splits import HOLDOUT, is_held, read_splits
 from updn.errors import UpdnError
-from updn.metrics.references import categories
 from updn.outputs import cache_folder, read_json, write_json
 from updn.robustness.pairing import Questions
 from updn.robustness.said import Said
@@ -57,8 +55,7 @@ def open_splits(inputs: Inputs, held: list[str] | None, skip_bad: bool = False, 
         tables = {name: table for name, table in tables.items() if has_answers(table)}
         return {"all": tables[TRAIN]} if [*tables] == [TRAIN] else tables
     splits = read_splits(inputs.data, inputs.eval_data, inputs.column, skip_bad=skip_bad)
-    (names, codes), wanted = categories(splits.train["image_id"]), set(held)
-    mask = np.array([(stem_key(name) if stems else name) in wanted for name in names])[codes]
+    mask = is_held(splits.train, held, stems)
     tables = {TRAIN: splits.train.filter(~mask), HOLDOUT: splits.train.filter(mask)} | splits.scored
     if skip_bad and inputs.features:  # The run also left out the questions whose image it lacked.
         store = FeatureStore(inputs.features)

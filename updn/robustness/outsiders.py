@@ -8,7 +8,7 @@ from typing import Any, cast
 from updn.choices import unknown
 from updn.data.questions.loading import pick_split
 from updn.data.questions.predictions import load_predictions
-from updn.data.questions.splits import HOLDOUT, public_name
+from updn.data.questions.splits import HOLDOUT, located, public_name
 from updn.errors import UpdnError
 from updn.metrics.priors import answer_priors
 from updn.metrics.results import DataSource
@@ -101,8 +101,5 @@ def answer_outside(
 
 
 def _located(inputs: Inputs) -> dict[str, Any]:
-    def located(source: str | None) -> str | None:
-        return str(Path(source).expanduser().resolve()) if source and Path(source).expanduser().exists() else source
-
     paths = {name: located(getattr(inputs, name)) for name in ("data", "features", "images")}
     return inputs._asdict() | paths | {"eval_data": list(map(located, inputs.eval_data))}

@@ -19,7 +19,7 @@ from updn.checkpoints.plugin_models import carry_scorer, resolve_variant
 from updn.checkpoints.plugins import blaming_plugins, is_plugin, load_plugin
 from updn.data.privacy import is_public, rare_answers
 from updn.data.questions.predictions import Predictions, write_predictions
-from updn.data.questions.splits import HOLDOUT
+from updn.data.questions.splits import HOLDOUT, located
 from updn.data.questions.vocabulary import SoftTargets, answer_vocabulary
 from updn.devices import memory_advice, resolve_device, resolve_precision
 from updn.errors import UpdnError
@@ -168,10 +168,6 @@ class Run:
 
     def local_options(self) -> dict[str, object]:
         """Where the run's inputs are, for probes and reports. These paths stay in the private folder."""
-
-        def located(source: str | None) -> str | None:
-            return str(Path(source).expanduser().resolve()) if source and Path(source).expanduser().exists() else source
-
         return {
             "data": located(self.settings.data),
             "eval_data": [located(source) for source in self.settings.eval_data],

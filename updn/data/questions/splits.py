@@ -6,13 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from updn.data.images import stem_key
 from updn.data.questions.holdout import holdout_images
 from updn.data.questions.loading import Tables, load_tables
 from updn.data.questions.rows import fact, has_answers
 from updn.errors import UpdnError
+from updn.metrics.references import categories
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +34,13 @@ class Splits:
             held = is_held(self.train, self.held_images)
             self.scored = {HOLDOUT: self.train.filter(held)} | self.scored
             self.sources[HOLDOUT] = data
-            self.train = self.train.filter(pc.invert(held))
+            self.train = self.train.filter(~held)
 
 
-def is_held(table: pa.Table, images: Sequence[str]) -> pa.ChunkedArray:
-    return pc.is_in(table["image_id"], pa.array(images, pa.string()))
+def is_held(table: pa.Table, images: Sequence[str], stems: bool = False) -> np.ndarray:
+    """Which rows are about `images`. With `stems`, those are named without folders, as in runs of format version 1."""
+    (names, codes), held = categories(table["image_id"]), set(images)
+    return np.array([(stem_key(name) if stems else name) in held for name in names])[codes]
 
 
 def training_split(tables: Tables) -> str | None:
@@ -81,3 +85,8 @@ def public_name(source: str | Path) -> str:
     """A Hub name as it is, and of a local path only the last part."""
     path = Path(source).expanduser()
     return path.resolve().name if path.exists() else str(source)
+
+
+def located(source: str | None) -> str | None:
+    """A Hub name as it is, and a local path in full, so that it is found from any folder."""
+    return str(Path(source).expanduser().resolve()) if source and Path(source).expanduser().exists() else source

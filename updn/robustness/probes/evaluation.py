@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from updn.data.images import stem_key
 from updn.data.questions.families import families, joined
 from updn.data.questions.loading import Tables, load_tables, pick_split
 from updn.data.questions.predictions import write_predictions
 from updn.data.questions.rows import has_answers, with_facts
 from updn.data.questions.slices import Slices, slice_masks
-from updn.data.questions.splits import HOLDOUT, training_split
+from updn.data.questions.splits import HOLDOUT, is_held, training_split
 from updn.errors import UpdnError
 from updn.inference import MIN_CONFIDENCE
 from updn.inference.answerer import Answerer, Answers, Request, check_options
@@ -150,9 +149,8 @@ def _answered(
 
 def _holdout(run: RunFolder, tables: Tables) -> pa.Table:
     if (name := training_split(tables)) and run.holdout.is_file():
-        held, ids = set(read_json(run.holdout)), tables[name]["image_id"].to_pylist()
-        keys = map(stem_key, ids) if run.record()["format_version"] == 1 else ids
-        if len(table := tables[name].filter([key in held for key in keys])):
+        held = is_held(tables[name], read_json(run.holdout), stems=run.record()["format_version"] == 1)
+        if len(table := tables[name].filter(held)):
             return table
     raise UpdnError("--split holdout needs the folder of a run that held images out, and its training data.")
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -34,7 +33,5 @@ class VqaCollator:
         if "answers" in rows[0]:
             scores = pa.array([row.get("scores") for row in rows], pa.list_(pa.float64()))
             targets = SoftTargets(References([row["answers"] for row in rows], scores), self.answers)
-            labels = np.zeros(targets.shape, np.float32)
-            labels[targets.question, targets.answer] = targets.score
-            inputs["labels"] = torch.from_numpy(labels)
+            inputs["labels"] = torch.from_numpy(targets.dense())
         return inputs

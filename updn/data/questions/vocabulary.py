@@ -37,14 +37,12 @@ class SoftTargets:
         answer = np.array([spelled.get(usual, index.get(text, -1)) for usual, text in forms], dtype=np.int64)[form]
         known = answer >= 0
         self.question, self.answer, self.score = (question[known], answer[known], score[known].astype(np.float32))
-        self._starts = np.searchsorted(self.question, np.arange(len(references) + 1))
 
-    def entries(self, questions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows, columns and values of the non-zero targets of some questions."""
-        counts = self._starts[questions + 1] - self._starts[questions]
-        rows = np.repeat(np.arange(len(questions)), counts)
-        places = np.arange(len(rows)) + (self._starts[questions] - (np.cumsum(counts) - counts))[rows]
-        return rows, self.answer[places], self.score[places]
+    def dense(self) -> np.ndarray:
+        """(questions, answers)"""
+        scores = np.zeros(self.shape, np.float32)
+        scores[self.question, self.answer] = self.score
+        return scores
 
     def mean_by(self, groups: np.ndarray) -> np.ndarray:
         """(groups, answers): each answer's mean score among the questions of each group."""

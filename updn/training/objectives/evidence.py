@@ -77,9 +77,7 @@ def _fit(scorer: YesOrNo, data: TrainingSet, matches: int) -> Tensor:
     """Set the scorer's threshold, and return the weights of its evidence, whose first `matches` are about the photo."""
     examples = data.examples
     assert scorer.evidence is not None
-    targets = SoftTargets(References.of(examples.table), [data.answers[scorer.yes], data.answers[scorer.no]])
-    scores = np.zeros(targets.shape, np.float32)
-    scores[targets.question, targets.answer] = targets.score
+    scores = SoftTargets(References.of(examples.table), [data.answers[scorer.yes], data.answers[scorer.no]]).dense()
     rows = _some(np.flatnonzero(scores.sum(1) >= 0.5), _QUESTIONS)
     if not len(rows):  # Yes and no are only the fine-tuned model's answers.
         return scorer.evidence(_inputs(examples, np.arange(1)))[0].cpu() * 0

@@ -31,10 +31,10 @@ class OwnAnswerer(Answerer):
     def __init__(self, name: str | Path, device: torch.device, precision: str | None, trust_remote_code: bool):
         model, processor = load_model(name, trust_remote_code=trust_remote_code)
         self.model, self.processor = model.to(device), processor.to(device)
-        self.precision = resolve_precision(precision or RunFolder(name).scoring_precision, device)
+        self._run = RunFolder(name)
+        self.precision = resolve_precision(precision or self._run.scoring_precision, device)
         self.name = Path(name).expanduser().resolve().name if Path(name).expanduser().exists() else str(name)
         self.coco_pretrained, self.parameters = model.config.coco_pretrained, model.num_parameters()
-        self._run = RunFolder(name)
         self._regions: RegionSource | None = None
 
     @property
@@ -56,7 +56,8 @@ class OwnAnswerer(Answerer):
             known = set(map(fold_answer, _labels(model)))
             if new := [answer for answer in dict.fromkeys(request.among) if fold_answer(answer) not in known]:
                 model = with_new_answers(model, self.processor, new)
-        among = label_places(_labels(model), request.among)
+        labels = _labels(model)
+        among = label_places(labels, request.among)
         answers = Answers.blank(len(questions), min(request.top_k, len(among)), model.config.calibration is not None)
         store = images.store(self.processor, ids)
         if store is None or request.attention:
@@ -71,7 +72,7 @@ class OwnAnswerer(Answerer):
                 answers.faults.update(dict.fromkeys(ids[image], store.why_missing(image)))
             self._rank(model, questions, store, among, request, answers)
         if request.among:  # In the user's own spelling.
-            spelled = dict(zip((_labels(model)[place] for place in among), request.among, strict=True))
+            spelled = dict(zip((labels[place] for place in among), request.among, strict=True))
             answers.ranked[:] = np.frompyfunc(lambda label: spelled.get(label, ""), 1, 1)(answers.ranked)
         return answers
 

@@ -132,12 +132,12 @@ def _sources(given: list[Source]) -> list[Source | Contender]:
     models = gather_seeds(runs)
     if len(models) + len(found) - len(runs) < 2:
         models = [Contender(str(one.runs[0].folder.path), one.runs) for one in runs]
+    inside = [[_within(run, path) for model in models for run in model.runs] for path in given]
     named: list[Source | Contender] = []
     for one in found:
         if not isinstance(one, Contender):
             named.append(one)
         elif model := next((model for model in models if model.runs[0] is one.runs[0]), None):
-            inside = [[_within(run, path) for run in (r for m in models for r in m.runs)] for path in given]
             whole = [run in model.runs for other in models for run in other.runs]
             name = next((str(path) for path, held in zip(given, inside, strict=True) if held == whole), model.name)
             named.append(Contender(name, model.runs))

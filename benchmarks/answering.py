@@ -17,12 +17,12 @@ import pyarrow as pa
 from tabulate import tabulate
 
 from updn.data.photos import Photos
-from updn.data.questions.loading import load_tables, pick_split
+from updn.data.tables.loading import load_tables, pick_split
 from updn.devices import resolve_device, resolve_precision
 from updn.errors import UpdnError
 from updn.inference.answerer import Request, rows_by_image
-from updn.inference.images import GivenPhotos
-from updn.inference.opening import open_answerer
+from updn.inference.image_sources import GivenPhotos
+from updn.inference.loading import open_answerer
 from updn.metrics.accuracy import categories
 from updn.metrics.intervals import accuracy_interval
 from updn.metrics.references import References

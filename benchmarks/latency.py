@@ -16,10 +16,10 @@ import synthetic
 import torch
 
 from updn import FeatureStore
-from updn.checkpoints.building import create_model
-from updn.data.questions.loading import load_tables
+from updn.data.batches import Examples, RegionSource
+from updn.data.tables.loading import load_tables
 from updn.devices import resolve_device, resolve_precision
-from updn.inference.batches import Examples, RegionSource
+from updn.factory.creation import create_model
 from updn.inference.ranking import rank
 from updn.metrics.accuracy import score_table
 

@@ -14,11 +14,11 @@ from accelerate import Accelerator
 from PIL import Image
 from tokenizers import Tokenizer, models
 
-from updn.checkpoints.building import create_model
 from updn.configuration import get_variant
 from updn.data.features.store import FeatureStore, Regions
 from updn.data.features.store_writer import checked, writing_store
-from updn.data.questions.vocabulary import SoftTargets
+from updn.data.vocabulary import SoftTargets
+from updn.factory.creation import create_model
 from updn.metrics.references import References
 from updn.training.feed import Feed
 from updn.training.objectives.choosing import make_objective

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from updn.hub_cards.card import render_card
-from updn.robustness.studies.results import Summary
 from updn.runs.record import RunRecord
-from updn.training.run import run_training
-from updn.training.settings import make_settings
+from updn.studies.results import Summary
+from updn.training.arguments import make_settings
+from updn.training.trainer import run_training
 
 
 def train(config: str | Path | None = None, **options: object) -> RunRecord:
@@ -44,6 +44,6 @@ def run_study(
         probes: Whether to probe each run, in place of what the study says.
         options: Options of `updn train`, which take precedence over the study's.
     """
-    from updn.robustness.studies.running import conduct_study
+    from updn.studies.running import conduct_study
 
     return conduct_study(render_card, study, output, data, seeds, jobs, dry_run, overwrite, probes, options)

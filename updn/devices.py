@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import torch
 
-from updn.choices import DEVICES, PRECISIONS, unknown
-from updn.errors import UpdnError
-from updn.modeling.vision.extractor import has_bf16
+from updn.errors import UpdnError, unknown
+from updn.modeling.extractors import has_bf16
+from updn.options import DEVICES, PRECISIONS
 from updn.processes import processes
 
 

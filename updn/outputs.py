@@ -3,12 +3,35 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+import xxhash
+
 from updn.errors import UpdnError, brief
+
+
+def content_hash(content: bytes) -> str:
+    """A hash that stays the same when Git or Windows changes a file's line ends."""
+    return xxhash.xxh3_64_hexdigest(content.replace(b"\r\n", b"\n"))
+
+
+def is_ours(path: Path, signs: Collection[bytes | str]) -> bool:
+    """Whether updn wrote a file, and so may replace it.
+
+    Args:
+        signs: Bytes that only such a file has near its start, or the `content_hash` of one as it was written.
+    """
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(4096)
+            if any(isinstance(sign, bytes) and sign in start for sign in signs):
+                return True
+            return any(isinstance(sign, str) for sign in signs) and content_hash(start + stream.read()) in signs
+    except OSError:
+        return False
 
 
 def check_output(
@@ -16,14 +39,14 @@ def check_output(
     *,
     overwrite: bool = False,
     inputs: Iterable[object] = (),
-    ours: Callable[[Path], bool] | None = None,
+    signs: Collection[bytes | str] = (),
     option: str = "--output",
 ) -> Path:
     """The file `path`, if it may be written. Call this before the work, and `replacing` after it.
 
     Args:
         inputs: The files and folders that the command reads. No file of theirs is ever replaced.
-        ours: Whether an existing file is one that updn wrote for this same purpose, which needs no `overwrite`.
+        signs: Those of a file that updn wrote for this same purpose, which needs no `overwrite`. See `is_ours`.
     """
     path = Path(path).expanduser()
     if path.exists() and not path.is_file():
@@ -33,16 +56,28 @@ def check_output(
         raise UpdnError(f"{path} can't be written: {folder} is not a folder that you may write to.")
     if not path.exists():
         return path
-    is_ours = False
-    with suppress(OSError, ValueError):  # A stranger's file may be anything.
-        is_ours = bool(ours and ours(path))
+    ours = is_ours(path, signs)
     # A file of ours may lie in a folder that is read, as a report does in its study's.
-    places = [path] if is_ours else [path, folder, *folder.resolve().parents, *path.resolve().parents]
+    places = [path] if ours else [path, folder, *folder.resolve().parents, *path.resolve().parents]
     if any(source.samefile(place) for source in _existing(inputs) for place in places):
         raise UpdnError(f"{option} would overwrite {path}, which is an input. Choose another file.")
-    if not (overwrite or is_ours):
+    if not (overwrite or ours):
         raise UpdnError(f"{path} exists. Choose another {option}, or pass --overwrite.")
     return path
+
+
+def check_folder(path: Path, kind: str, marker: str, overwrite: bool, begun: bool = False) -> None:
+    """Refuse a folder that holds anything but an output that was `begun` there or, if asked, a finished one.
+
+    Args:
+        kind: What messages call the output, such as "feature store".
+        marker: The JSON file that is written last.
+    """
+    if is_ours(path / marker, [b'"format_version"']):
+        if not overwrite:
+            raise UpdnError(f"{path} is already a finished {kind}. Choose another --output, or pass --overwrite.")
+    elif path.exists() and not begun and (not path.is_dir() or any(path.glob("[!.]*"))):
+        raise UpdnError(f"{path} exists and is not a {kind}. Choose a new or empty folder as --output.")
 
 
 def _existing(inputs: Iterable[object]) -> Iterator[Path]:
@@ -115,10 +150,3 @@ def read_json(path: Path, newest_version: int | None = None) -> Any:
         if version > newest_version:
             raise UpdnError(f"{path} has format version {version}, from a newer updn. Upgrade updn to open it.")
     return value
-
-
-def cache_folder() -> Path:
-    """Where downloads and derived files are kept: `UPDN_CACHE`, or `updn` in the Hugging Face cache."""
-    from huggingface_hub.constants import HF_HOME
-
-    return Path(os.environ.get("UPDN_CACHE") or Path(HF_HOME) / "updn").expanduser()

@@ -16,7 +16,7 @@ from updn import FeatureStore, UpdnError, build_features
 from updn.data.features.extraction import stream_regions
 from updn.data.features.opening import open_features, require_unchanged
 from updn.data.files import SourceFile
-from updn.modeling.vision.extractor import RegionExtractor
+from updn.modeling.extractors import RegionExtractor
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from updn.data.images import ImageIndex, image_key, image_keys, stem_key
+from updn.data.image_names import ImageIndex, image_key, image_keys, stem_key
 from updn.data.photos import Photos
 from updn.errors import UpdnError
 

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from updn import UpdnError, load_questions
-from updn.data.images import image_key
-from updn.data.questions import loading as questions
-from updn.data.questions.loading import load_tables
+from updn.data.image_names import image_key
+from updn.data.tables import loading as questions
+from updn.data.tables.loading import load_tables
 from updn.metrics.accuracy import score_table
 
 ROWS = [
@@ -290,7 +290,7 @@ def test_hub_splits_and_configs_load_or_are_listed_and_files_come_once(hub):
     code = """
 import fsspec, pytest, updn
 from huggingface_hub import constants
-from updn.data.questions.remote import hub_files
+from updn.data.tables.remote import hub_files
 
 with pytest.raises(updn.UpdnError, match="as in lab/two:coco: coco, odd"):
     updn.load_questions("lab/two")

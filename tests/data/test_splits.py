@@ -10,9 +10,9 @@ import pytest
 from helpers import write_jsonl
 
 from updn import UpdnError, load_questions, split_changing_priors
-from updn.data.questions import changing_priors
-from updn.data.questions.holdout import holdout_images
-from updn.data.questions.loading import load_tables
+from updn.data import changing_priors
+from updn.data.tables.loading import load_tables
+from updn.data.training_splits import holdout_images
 
 
 @pytest.fixture

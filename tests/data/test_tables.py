@@ -12,9 +12,9 @@ import pytest
 from helpers import write_jsonl
 
 from updn import UpdnError
-from updn.data.questions.loading import load_tables
-from updn.data.questions.raw import read_raw_table
-from updn.data.questions.splits import read_splits
+from updn.data.tables.loading import load_tables
+from updn.data.tables.raw import read_raw_table
+from updn.data.training_splits import read_splits
 
 HEADER = "image,question,answer\n"
 

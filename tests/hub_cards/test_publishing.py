@@ -11,9 +11,9 @@ from huggingface_hub import ModelCard
 
 import updn
 from updn import UpdnError, load_model
-from updn.data.privacy import is_public
+from updn.data.vocabulary import is_public
 from updn.hub_cards import model_files, render_card
-from updn.hub_cards.names import hub_name
+from updn.hub_cards.card import hub_name
 from updn.runs.verdict import verdict_sentence
 
 

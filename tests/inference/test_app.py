@@ -11,7 +11,7 @@ import pytest
 from helpers import color_of, photo
 
 import updn
-from updn.inference import serving
+from updn.inference import server
 
 COLOR = "What color is the cup?"
 MARKUP = "Which color does this <b>cup</b> have?"
@@ -71,7 +71,7 @@ def test_bad_requests_get_the_reason(app, world, monkeypatch):
         assert status == 400 and reason in json.loads(text)["error"], (body, text)
     assert post(app, good, Host="other.invalid")[0] == 400
     assert post(app, good, **{"Sec-Fetch-Site": "cross-site"})[0] == 403
-    monkeypatch.setattr(serving, "MAX_BODY", 1_000_000)
+    monkeypatch.setattr(server, "MAX_BODY", 1_000_000)
     for oversized in b" " * 8_000_000, iter([b" " * 1_000_000] * 8):  # With and without a stated length.
         status, text = post(app, oversized)
         assert status == 413 and "1 MB" in text

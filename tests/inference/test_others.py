@@ -12,10 +12,10 @@ from PIL import Image
 
 import updn
 from updn.inference.answerer import Request
-from updn.inference.images import GivenPhotos
-from updn.inference.opening import open_answerer
-from updn.inference.others.base import OtherAnswerer
-from updn.inference.others.generating import INSTRUCTION, MAX_NEW_TOKENS, tidy_answer
+from updn.inference.generation import INSTRUCTION, MAX_NEW_TOKENS, tidy_answer
+from updn.inference.hub_answerer import OtherAnswerer
+from updn.inference.image_sources import GivenPhotos
+from updn.inference.loading import open_answerer
 
 QUESTIONS = ["What color is the cup?", "Is it red?", "How many of the hat are there here?"]
 KINDS = ["vilt", "blip", "smolvlm"]

@@ -9,9 +9,9 @@ from helpers import write_jsonl
 import updn
 from updn import UpdnError
 from updn.cli import display
-from updn.data.questions.loading import load_tables
-from updn.data.questions.predictions import Predictions, load_predictions, write_predictions
-from updn.data.questions.vocabulary import answer_vocabulary
+from updn.data.tables.loading import load_tables
+from updn.data.tables.prediction_files import Predictions, load_predictions, write_predictions
+from updn.data.vocabulary import answer_vocabulary
 from updn.metrics import question_accuracy
 from updn.metrics.references import References
 from updn.metrics.rules import VQA_VS_SETS

@@ -6,9 +6,9 @@ from helpers import ANSWERS, tiny_fields, tiny_model
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForVisualQuestionAnswering, AutoProcessor
 
-from updn.checkpoints.retargeting import retarget
 from updn.configuration import VARIANTS
-from updn.inference.shortcuts.switching import computing, suited
+from updn.factory.fine_tuning import retarget
+from updn.inference.shortcuts import computing, suited
 
 pytestmark = pytest.mark.parametrize("variant", [*VARIANTS, "gat+grounded", "sbert+grounded"])
 

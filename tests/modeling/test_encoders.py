@@ -7,8 +7,8 @@ from torch import nn
 from torch_geometric.nn import GATConv
 
 from updn.configuration import VARIANTS
+from updn.modeling.head import NormedLinear
 from updn.modeling.inputs import Inputs
-from updn.modeling.layers import NormedLinear
 
 QUESTIONS = [
     "what color is the ball",

@@ -11,12 +11,12 @@ from helpers import ANSWERS, TINY, photo, records, tiny_model, write_jsonl
 from safetensors.torch import load_file
 
 import updn
-from updn.checkpoints.extractors import extractor_origin
-from updn.checkpoints.loading import load_model
-from updn.checkpoints.retargeting import with_new_answers
-from updn.checkpoints.text_cache import CACHE_FILE, TextCache
-from updn.modeling.grounding.text_tower import TextTower
-from updn.modeling.vision.extractor import RegionExtractor
+from updn.factory.extractors import extractor_origin
+from updn.factory.fine_tuning import with_new_answers
+from updn.factory.grounding import CACHE_FILE, TextCache
+from updn.factory.loading import load_model
+from updn.modeling.extractors import RegionExtractor
+from updn.modeling.grounded_processor import TextTower
 
 SECRET = "wolfeschlegel"
 

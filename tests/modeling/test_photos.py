@@ -11,10 +11,10 @@ from helpers import photo, python
 from PIL import Image, ImageDraw
 
 from updn import FeatureStore, UpdnError, load_model
-from updn.checkpoints.extractors import extractor_origin
-from updn.modeling.vision import photos
-from updn.modeling.vision.extractor import RegionExtractor
-from updn.modeling.vision.photos import open_photo
+from updn.factory.extractors import extractor_origin
+from updn.modeling import photos
+from updn.modeling.extractors import RegionExtractor
+from updn.modeling.photos import open_photo
 
 
 def saved(image, kind, **options):

@@ -11,7 +11,7 @@ from transformers.pipelines.pt_utils import KeyDataset
 
 from updn import UpdnError
 from updn.modeling.pipeline import best_first
-from updn.modeling.tokenizer import split_words
+from updn.modeling.processor import split_words
 
 QUESTION = "What color is the ball?"
 

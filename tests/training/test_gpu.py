@@ -9,7 +9,7 @@ from helpers import tiny_fields
 from safetensors.torch import load_file
 
 import updn
-from updn.inference import batches
+from updn.data import batches
 from updn.training import step
 from updn.training.objectives import OBJECTIVES
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import updn
 from updn import UpdnError
-from updn.checkpoints.plugins import plugin_hashes
+from updn.factory.plugins import plugin_hashes
 
 MINE = """\
 import torch

@@ -8,11 +8,11 @@ from helpers import COLORS, TINY, color_of, make_step, photo, tiny_model, write_
 from torch.utils._pytree import tree_map_only
 
 import updn
-from updn.checkpoints.loading import load_model
-from updn.checkpoints.retargeting import with_new_answers
-from updn.data.questions.loading import load_tables
-from updn.inference.batches import Examples, RegionSource
-from updn.training.objectives.evidence import within_types
+from updn.data.batches import Examples, RegionSource
+from updn.data.tables.loading import load_tables
+from updn.factory.fine_tuning import with_new_answers
+from updn.factory.loading import load_model
+from updn.training.objectives.robust import within_types
 from updn.training.recipes import Recipe
 
 

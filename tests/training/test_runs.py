@@ -14,10 +14,10 @@ from updn import FeatureStore, UpdnError, VqaCollator, load_model, load_question
 from updn.configuration import get_variant
 from updn.hub_cards import render_card
 from updn.inference.ranking import Best
-from updn.training.calibrating import fit_calibration
+from updn.training.arguments import make_settings
+from updn.training.calibration import fit_calibration
 from updn.training.recipes import named_recipe
-from updn.training.run import run_training
-from updn.training.settings import make_settings
+from updn.training.trainer import run_training
 
 
 def write_vectors(path, words, width=12):

@@ -8,14 +8,15 @@ import torch
 from helpers import ANSWERS, make_step, tiny_model
 
 from updn import FeatureStore, UpdnError, VqaCollator
-from updn.data.questions.loading import load_tables
-from updn.inference import batches, ranking
-from updn.inference.batches import Examples, RegionSource
+from updn.data import batches
+from updn.data.batches import Examples, RegionSource
+from updn.data.tables.loading import load_tables
+from updn.inference import ranking
 from updn.training import Recipe
 from updn.training import step as steps
-from updn.training.capture import undone
+from updn.training.cuda_graphs import undone
+from updn.training.loop import epoch_order
 from updn.training.objectives import OBJECTIVES
-from updn.training.sampling import epoch_order
 
 META = torch.device("meta")
 

@@ -4,15 +4,15 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 import updn
-from updn.choices import PRECISIONS
 from updn.cli import display
 from updn.cli.options import MODEL, Add, Outcome, json_outcome
 from updn.cli.questions import add_scoring_options
 from updn.inference import MIN_CONFIDENCE
+from updn.options import PRECISIONS
 
 if TYPE_CHECKING:
-    from updn.inference.asking import Reply
-    from updn.robustness.probes.evaluation import Evaluation
+    from updn.evaluation.evaluate import Evaluation
+    from updn.inference.ask import Reply
 
 _RUNS_A_MODEL = ("device", "trust-remote-code")
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from updn.choices import DEVICES
+from updn.options import DEVICES
 
 DATA = "a file, a folder, a Hub data set, vqav2 or vqa-cp-v2"
 MODEL = "a run's folder or a Hub name"

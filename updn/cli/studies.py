@@ -12,8 +12,8 @@ from updn.cli.training import training_options
 from updn.text import COCO_MARK, COCO_NOTE
 
 if TYPE_CHECKING:
-    from updn.robustness.comparing import Pair
-    from updn.robustness.studies.results import PlannedRun
+    from updn.evaluation.compare import Pair
+    from updn.studies.results import PlannedRun
 
 
 def compare(as_json: bool, **options: Any) -> Outcome:

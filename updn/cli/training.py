@@ -9,7 +9,7 @@ from typing import Any
 import updn
 from updn.cli import display
 from updn.cli.options import Add, Outcome, Pairs, json_outcome
-from updn.training.settings import Settings
+from updn.training.arguments import Settings
 
 
 def demo(output: str) -> Outcome:

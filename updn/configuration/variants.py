@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-from updn.choices import unknown
+from updn.errors import unknown
 
 ENCODERS_PAPER = "question-encoders"
 REPHRASINGS_PAPER = "rephrasings"

@@ -12,11 +12,12 @@ from pathlib import Path
 import xxhash
 from tqdm.auto import tqdm
 
+from updn.cache import cache_folder
 from updn.data.files import SourceFile, list_files
-from updn.data.images import PHOTO_SUFFIXES, ImageIndex, image_keys, is_split_folder
-from updn.data.questions.columns import check_columns
+from updn.data.image_names import PHOTO_SUFFIXES, ImageIndex, image_keys, is_split_folder
+from updn.data.tables.columns import check_columns
 from updn.errors import UpdnError
-from updn.outputs import cache_folder, read_json, replacing, write_json
+from updn.outputs import read_json, replacing, write_json
 
 Sources = str | Path | Sequence[str | Path]
 
@@ -124,7 +125,7 @@ def source_files(source: str | Path) -> list[SourceFile]:
     """The files at a path, or else in the Hub data set of that name."""
     if (path := Path(source).expanduser()).exists():
         return list_files(path)
-    from updn.data.questions.remote import hub_files
+    from updn.data.tables.remote import hub_files
 
     return [file for file, _ in hub_files(str(source))]
 
@@ -155,7 +156,7 @@ def distinct_paths(files: Sequence[SourceFile]) -> list[str]:
 
 def _embedded(table: SourceFile, columns: Mapping[str, str]) -> list[PhotoFile]:
     """A Parquet file gives no single row cheaply, so its photos are unpacked once, into a zip in the cache."""
-    from updn.data.questions.readers.parquet import embedded_photos
+    from updn.data.tables.parquet import embedded_photos
 
     name = xxhash.xxh3_128_hexdigest(json.dumps([str(Path(table.label).absolute()), columns], sort_keys=True).encode())
     path, version = cache_folder() / "photos" / f"{name}.zip", f"{table.label} {table.version()}"

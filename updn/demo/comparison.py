@@ -7,13 +7,13 @@ from typing import Any
 from updn.api import run_study
 from updn.data.features.building import build_features
 from updn.data.features.store import MANIFEST
-from updn.data.questions.loading import Tables, load_tables
+from updn.data.tables.loading import Tables, load_tables
 from updn.demo.scenes import write_scenes
 from updn.errors import UpdnError
 from updn.metrics.priors import answer_shares, top_answers
 from updn.metrics.references import References
-from updn.robustness.finished_run import FinishedRun
-from updn.robustness.report.page import write_report
+from updn.report.page import write_report
+from updn.runs.finished_run import FinishedRun
 
 logger = logging.getLogger(__name__)
 

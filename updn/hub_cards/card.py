@@ -1,20 +1,41 @@
 """Write a model card from the record of its run."""
 
 import re
+import unicodedata
 from importlib.resources import files
 
+import xxhash
 from huggingface_hub import EvalResult, ModelCardData
+from huggingface_hub.utils import HFValidationError, validate_repo_id
 from jinja2 import Environment, StrictUndefined
 
 from updn.configuration.origin import describe_origin, is_extracted
 from updn.configuration.variants import get_variant
-from updn.hub_cards.names import hub_name
+from updn.errors import UpdnError
 from updn.metrics.results import ANSWER_TYPES, CONTROLS, DataSource, Headline
 from updn.modeling.hub import SNIPPET_SOURCE
 from updn.modeling.pipeline import HUB_TASK
 from updn.runs.record import RunRecord
 from updn.runs.verdict import verdict_sentence
 from updn.text import COCO_MARK, COCO_NOTE, markdown
+
+
+def hub_name(text: str, distinct: bool = False) -> str:
+    """`text` in ASCII. If that loses letters, or it has to be `distinct` from its like, a hash of it follows."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    name = re.sub(r"[^A-Za-z0-9_]+", "-", plain).strip("-")
+    lossy = any(letter.isalnum() and not letter.isascii() for letter in unicodedata.normalize("NFKD", text))
+    mark = xxhash.xxh32_hexdigest(unicodedata.normalize("NFC", text).encode(errors="replace"))[:6]
+    return f"{name}-{mark}".lstrip("-") if lossy or distinct or not name else name
+
+
+def require_repo_id(name: str) -> None:
+    if not name.isascii():
+        raise UpdnError(f"The Hub takes only ASCII letters, digits, '-', '_' and '.' in a name, unlike {name!r}.")
+    try:
+        validate_repo_id(name)
+    except HFValidationError as error:
+        raise UpdnError(str(error)) from None
 
 
 def render_card(record: RunRecord) -> str:

@@ -7,15 +7,15 @@ from pathlib import Path
 from huggingface_hub.errors import HTTPError
 
 from updn.configuration.origin import EXTRACTOR_FOLDER, WORDS_FILE, extractor_files
-from updn.data.privacy import is_public, rare_answers
+from updn.data.vocabulary import is_public, rare_answers
 from updn.errors import UpdnError, brief
-from updn.hub_cards.names import hub_name, require_repo_id
-from updn.modeling.export import with_imports
+from updn.hub_cards.card import hub_name, require_repo_id
 from updn.modeling.hub import card_for, refuse_rare_answers, upload
+from updn.modeling.shipping import with_imports
 from updn.outputs import read_json
-from updn.robustness.finished_run import FinishedRun
-from updn.robustness.studies.results import read_summary
+from updn.runs.finished_run import FinishedRun
 from updn.runs.folder import RunFolder
+from updn.studies.results import read_summary
 
 logger = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from updn.data.questions.predictions import Predictions
-from updn.data.questions.rows import MAX_TEXT
+from updn.data.tables.prediction_files import Predictions
+from updn.data.tables.rows import MAX_TEXT
 from updn.errors import UpdnError
 from updn.inference import MIN_CONFIDENCE
-from updn.inference.images import Images
+from updn.inference.image_sources import Images
 from updn.metrics.normalization import fold_answer
 
 T = TypeVar("T")
@@ -61,8 +61,8 @@ class Request:
 class Answers(Predictions):
     """Predictions, with what the model could not read."""
 
-    cut: np.ndarray  # For each question, the share of it that is past the model's limit,
-    unknown: np.ndarray  # and the share of its words that the model does not know.
+    cut: np.ndarray = field()  # For each question, the share of it that is past the model's limit,
+    unknown: np.ndarray = field()  # and the share of its words that the model does not know.
     faults: dict[int, str] = field(default_factory=dict)  # Why a row has no answer. Its text is then empty.
     attention: dict[int, Attention] = field(default_factory=dict)
 

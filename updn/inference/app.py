@@ -56,8 +56,8 @@ def launch_app(
     """
     if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
         raise UpdnError('The app needs Starlette and Uvicorn. In a clone of updn, run: pip install ".[app]"')
-    from updn.inference.opening import open_model
-    from updn.inference.serving import Service
+    from updn.inference.loading import open_model
+    from updn.inference.server import Service
 
     check_options(min_confidence)
     service = Service(open_model(model, device, None, trust_remote_code), min_confidence)

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from updn.data.questions.columns import Fields, check_columns
-from updn.data.questions.finding import find_parts
-from updn.data.questions.writing import FORMATS
+from updn.data.tables.columns import Fields, check_columns
+from updn.data.tables.finding import find_parts
+from updn.data.tables.writing import FORMATS
 from updn.outputs import check_output
 from updn.processes import on_main
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 import xxhash
 from PIL import Image
 
-from updn.data.questions.columns import Fields, check_columns
-from updn.data.questions.raw import RawTable, raw_table
+from updn.data.tables.columns import Fields, check_columns
+from updn.data.tables.raw import RawTable, raw_table
 from updn.errors import UpdnError
-from updn.modeling.vision.photos import Photo
+from updn.modeling.photos import Photo
 
 InHand = dict[str, Photo | Callable[[], bytes]]
 

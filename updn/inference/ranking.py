@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from updn.data.questions.predictions import Predictions
+from updn.data.batches import Examples, Wordings, to_device
+from updn.data.tables.prediction_files import Predictions
 from updn.devices import memory_advice
-from updn.inference.batches import Examples, Wordings, to_device
-from updn.inference.shortcuts.switching import computing, suited
+from updn.inference.shortcuts import computing, suited
 from updn.modeling.base import VqaModel
 from updn.modeling.pipeline import best_first
 from updn.modeling.processor import UpdnProcessor

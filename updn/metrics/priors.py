@@ -39,23 +39,24 @@ def top_answers(references: References) -> list[str]:
     return [spellings[form] for form in references.top_forms.tolist()]
 
 
-def answer_priors(table: pa.Table) -> Priors:
-    references = References.of(table)
-    (kinds, codes), spellings = categories(table["question_type"]), ["", *references.usual_spellings]
+def answer_priors(question_types: pa.ChunkedArray, references: References) -> Priors:
+    kinds, codes = categories(question_types)
+    spellings = ["", *references.usual_spellings]
     pairs, counts = np.unique(codes * len(spellings) + references.top_forms + 1, return_counts=True)
     named = [(kinds[pair // len(spellings)], spellings[pair % len(spellings)]) for pair in pairs.tolist()]
     return _shares(zip(named, counts.tolist(), strict=True), _KEPT)
 
 
-def control_accuracies(table: pa.Table, priors: Priors, references: References | None = None) -> dict[str, np.ndarray]:
+def control_accuracies(
+    question_types: pa.ChunkedArray, references: References, priors: Priors
+) -> dict[str, np.ndarray]:
     """Each question's accuracy, from 0 to 1, when it is answered from its type alone.
 
     `prior` gives the type's most frequent training answer. `inverse_prior` gives the opposite where that is
     yes or no, and otherwise the rarest of the type's ten most frequent. `coin_toss` is the expected accuracy
     of tossing a coin where the prior is yes or no, and following the prior elsewhere.
     """
-    references = references or References.of(table)
-    kinds, codes = categories(table["question_type"])
+    kinds, codes = categories(question_types)
     ranked = [list(priors.get(kind, priors[ANY_TYPE])) for kind in kinds]
     opposite = [{"yes": "no", "no": "yes"}.get(fold_answer(answers[0])) for answers in ranked]
 
@@ -69,7 +70,7 @@ def control_accuracies(table: pa.Table, priors: Priors, references: References |
 
 
 def control_scores(table: pa.Table, priors: Priors, references: References | None = None) -> dict[str, Headline]:
-    controls = control_accuracies(table, priors, references).items()
+    controls = control_accuracies(table["question_type"], references or References.of(table), priors).items()
     answer_types = table["answer_type"].dictionary_encode()
     return {name: headline(summarize(values, answer_types)) for name, values in controls}
 

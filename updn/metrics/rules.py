@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
-from updn.choices import unknown
+from updn.errors import unknown
 from updn.metrics.normalization import fold_answer, normalize_answer, tidy
+from updn.metrics.results import SplitResult
 
 if TYPE_CHECKING:
     import numpy as np
@@ -32,6 +33,14 @@ class Rule:
         """For each slice that the benchmark reports and `slices` has, its name there."""
         names = {plain_name(name): name for name in slices}
         return {wanted: names[plain_name(wanted)] for wanted in self.reports if plain_name(wanted) in names}
+
+    def figures(self, result: SplitResult) -> dict[str, float]:
+        """What the benchmark reports, from a split's result."""
+        slices = result.get("slices", {})
+        figures = {wanted: slices[name]["accuracy"] for wanted, name in self.reported(slices).items()}
+        if self.mean and len(figures) == len(self.reports):
+            figures[self.mean] = sum(figures.values()) / len(figures)
+        return {str(self.overall): result["accuracy"]} | figures
 
 
 _THIRDS = "min(votes / 3, 1), for answers as spelled"

@@ -14,13 +14,13 @@ _CATEGORIES = ("question_type", "answer_type", "category")
 _ALPHA = 0.2
 
 
-def head_and_tail(table: pa.Table, references: References) -> Masks:
+def head_and_tail(groups: pa.ChunkedArray, references: References) -> Masks:
     """GQA-OOD's construction (Kervadec et al. 2021), with question types, or GQA's local groups, as the groups.
 
     It keeps the groups whose answers are least evenly spread: a standard deviation or more below the mean of the
     normalised entropy or, if none is, the lowest. An answer there is tail if it has under 1.2 times the mean share.
     """
-    group = categories(table[own_column(table, "local_group") or "question_type"])[1]
+    group = categories(groups)[1]
     answers = len(references.forms) + 1
     keys = group * answers + references.top_forms + 1
     pairs, counts = np.unique(keys, return_counts=True)
@@ -48,7 +48,15 @@ def own_slices(table: pa.Table, rule: str | None = None, references: References 
     name = rule_name(rule, table)
     masks: Masks = {}
     if not (name and "tail" in RULES[name].reports):  # GQA-OOD's files are what is left after this construction.
-        masks |= head_and_tail(table, references or References.of(table, rule))
+        masks |= head_and_tail(
+            table[own_column(table, "local_group") or "question_type"], references or References.of(table, rule)
+        )
+    return {name: mask for name, mask in masks.items() if mask.any()} | column_slices(table)
+
+
+def column_slices(table: pa.Table) -> Masks:
+    """The slices that a table's own columns give: its benchmark's, and its file's categories."""
+    masks: Masks = {}
     for column in table.column_names:
         if column.startswith(SLICE):
             masks[column.removeprefix(SLICE)] = table[column].fill_null(False).to_numpy()

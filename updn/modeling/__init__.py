@@ -23,6 +23,6 @@ PIPELINE_REGISTRY.register_pipeline("updn-vqa", UpdnPipeline, pt_model=AutoModel
 
 def __getattr__(name: str) -> Any:
     """`create_model` and `load_model`, which live a layer above."""
-    if module := {"create_model": "building", "load_model": "loading"}.get(name):
-        return getattr(import_module(f"updn.checkpoints.{module}"), name)
+    if module := {"create_model": "creation", "load_model": "loading"}.get(name):
+        return getattr(import_module(f"updn.factory.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,14 +12,13 @@ from transformers.utils import can_return_tuple
 
 from updn.configuration.base import UpdnConfig, VqaConfig
 from updn.errors import UpdnError
-from updn.modeling.export import export_code, shipped_name
-from updn.modeling.head import UpdnHead
+from updn.modeling.extractors import extractor_class
+from updn.modeling.head import UpdnHead, compute_dtype
 from updn.modeling.hub import push_saved
 from updn.modeling.inputs import Inputs, VqaOutput, left_aligned
-from updn.modeling.layers import compute_dtype
 from updn.modeling.pipeline import HUB_TASK, UpdnPipeline
 from updn.modeling.processor import UpdnProcessor
-from updn.modeling.vision.extractor import extractor_class
+from updn.modeling.shipping import export_code, shipped_name
 
 
 class VqaModel(PreTrainedModel):
@@ -120,7 +119,7 @@ class VqaModel(PreTrainedModel):
         self.scorer = scorer(self.config, **arguments)
 
     def scorer_class(self, name: str) -> type[nn.Module]:
-        from updn.modeling.scorers.choice import built_in_scorer
+        from updn.modeling.scorers import built_in_scorer
 
         return built_in_scorer(name)
 
@@ -160,7 +159,7 @@ class VqaModel(PreTrainedModel):
         super().save_pretrained(save_directory, *args, **kwargs)
         if kwargs.get("is_main_process", True):
             parts = [*map(type, self.modules()), self.processor_class, extractor_class(self.config.feature_origin)]
-            modules = [part.__module__ for part in parts] + ["updn.modeling.scorers.choice"] * bool(self.config.scorer)
+            modules = [part.__module__ for part in parts] + ["updn.modeling.scorers"] * bool(self.config.scorer)
             export_code(type(self), save_directory, modules)
             if push:
                 self.push_to_hub(**{"repo_id": Path(save_directory).name} | hub, token=kwargs.get("token"))
@@ -184,8 +183,8 @@ class UpdnModel(VqaModel):
         self.encoder: Any = encoder
         head: Callable[..., Any] = UpdnHead
         if config.grounded:
-            from updn.modeling.grounding.head import GroundedHead
-            from updn.modeling.grounding.processor import GroundedProcessor
+            from updn.modeling.grounded_head import GroundedHead
+            from updn.modeling.grounded_processor import GroundedProcessor
 
             head, self.processor_class = GroundedHead, GroundedProcessor
         self.head = head(config, encoder.output_size)

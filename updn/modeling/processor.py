@@ -3,25 +3,52 @@
 import itertools
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import BatchFeature, ProcessorMixin
+from transformers import BatchFeature, PreTrainedTokenizerFast, ProcessorMixin
 from transformers.utils import cached_file
 
 from updn.configuration.origin import EXTRACTOR_FOLDER, Origin, describe_origin, extractor_files, is_extracted
 from updn.errors import UpdnError
-from updn.modeling.export import export_code, shipped_name
+from updn.modeling.extractors import RegionExtractor, extractor_class
 from updn.modeling.hub import push_saved
-from updn.modeling.vision.extractor import RegionExtractor, extractor_class
-from updn.modeling.vision.photos import Photo
+from updn.modeling.photos import Photo
+from updn.modeling.shipping import export_code, shipped_name
+
+SPECIAL_WORDS = ("[PAD]", "[UNK]")
+
+# Words as GloVe splits them ("is n't", "man 's"). Punctuation is dropped.
+_WORD = Regex(r"n't\b|(?<=\w)'(?:s|re|ve|ll|d|m)\b|\w+?(?=n't\b)|\w+")
+_SPLITTER = pre_tokenizers.Split(_WORD, "removed", invert=True)
+_NORMALIZER = normalizers.Sequence(
+    [
+        normalizers.Replace(Regex("[’‘`´]"), "'"),
+        normalizers.NFKC(),
+        normalizers.BertNormalizer(strip_accents=False, lowercase=True),
+    ]
+)
+
+
+def split_words(text: str) -> list[str]:
+    return [word for word, _ in _SPLITTER.pre_tokenize_str(_NORMALIZER.normalize_str(text))]
+
+
+def word_tokenizer(words: Iterable[str]) -> Any:
+    """A tokenizer whose ids are the two special words, then `words` in order."""
+    pad, unknown = SPECIAL_WORDS
+    vocabulary = {word: index for index, word in enumerate(dict.fromkeys([*SPECIAL_WORDS, *words]))}
+    backend = Tokenizer(models.WordLevel(vocabulary, unknown))
+    backend.normalizer, backend.pre_tokenizer = _NORMALIZER, _SPLITTER
+    return PreTrainedTokenizerFast(tokenizer_object=backend, pad_token=pad, unk_token=unknown)
+
 
 MAX_QUESTION_CHARACTERS = 10_000
 _HUB_OPTIONS = ("cache_dir", "local_files_only", "token", "revision")

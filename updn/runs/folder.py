@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -126,13 +126,9 @@ class RunFolder:
 
     def _model_files(self) -> list[Path]:
         """The code and the extractor of the model that is there now, which another model may not have."""
-        from updn.modeling.export import with_imports
+        from updn.modeling.shipping import code_files
 
-        files = list(self.path.glob(f"{EXTRACTOR_FOLDER}/*"))
-        with suppress(UpdnError, OSError, KeyError):
-            modules = [name.partition(".")[0] for name in read_json(self.path / "config.json")["auto_map"].values()]
-            code = with_imports(modules, lambda module: (self.path / f"{module.lstrip('.')}.py").read_text("utf-8"))
-            files += [self.path / name for name in code]
+        files = [*self.path.glob(f"{EXTRACTOR_FOLDER}/*"), *(self.path / name for name in code_files(self.path))]
         return [path for path in files if path.is_file()]
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:

@@ -1,3 +1,4 @@
+from .arguments import Settings as Settings
 from .batch import Batch as Batch
 from .collator import VqaCollator as VqaCollator
 from .objectives.base import Objective as Objective
@@ -5,4 +6,3 @@ from .objectives.base import TrainingSet as TrainingSet
 from .objectives.base import bce as bce
 from .objectives.base import cross_entropy as cross_entropy
 from .recipes import Recipe as Recipe
-from .settings import Settings as Settings

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from updn.checkpoints.retargeting import assign_weight
+from updn.factory.fine_tuning import assign_weight
 
 _GAIN = 6  # How fast the shared term learns, against an answer's own row.
 

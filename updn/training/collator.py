@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from updn.data.features.store import FeatureStore, require_origin
-from updn.data.questions.vocabulary import SoftTargets
+from updn.data.vocabulary import SoftTargets
 from updn.errors import UpdnError
 from updn.metrics.references import References
 from updn.modeling.processor import UpdnProcessor

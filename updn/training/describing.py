@@ -13,15 +13,17 @@ import pyarrow as pa
 import torch
 import xxhash
 
-from updn.checkpoints.plugins import is_plugin, load_plugin, plugin_hashes
 from updn.configuration.variants import Variant
-from updn.data.questions.loading import fingerprint
-from updn.data.questions.splits import public_name
+from updn.data.batches import Examples
+from updn.data.split import fingerprint
+from updn.data.training_splits import public_name
+from updn.factory.plugins import is_plugin, load_plugin, plugin_hashes
 from updn.metrics.results import DataSource
-from updn.runs.record import RUN_VERSION, Environment, RunRecord, WordVectors
-from updn.training.settings import Settings
-from updn.training.starting_point import Saved
-from updn.training.step import Step
+from updn.processes import processes
+from updn.runs.record import RUN_VERSION, Environment, RunRecord
+from updn.training.arguments import Settings
+from updn.training.recipes import Recipe
+from updn.training.setups import Saved, StartingPoint
 
 logger = logging.getLogger(__name__)
 
@@ -29,17 +31,17 @@ _PATHS = ("data", "init", "word_vectors", "eval_data", "encoder_name", "extracto
 _NO_EFFECT = ("output", "overwrite", "workers", "log_with", "features", "images", "device", "trust_remote_code")
 
 
-def describe(settings: Settings, variant: Variant, step: Step, word_vectors: WordVectors | None) -> RunRecord:
+def describe(
+    settings: Settings, variant: Variant, start: StartingPoint, train: Examples, recipe: Recipe, precision: str
+) -> RunRecord:
     """The record of a run that is about to train."""
-    model, train, options = step.loss.model, step.feed.examples, public_options(settings)
+    model, options = start.model, public_options(settings)
     config, store, cut = model.config, train.regions.store, int((train.cut > 0).sum())
     if cut:
         logger.info(
             "%s of the %s training questions are cut to %d tokens (--set max_question_length changes that).",
             *(f"{cut:,}", f"{len(train):,}", config.max_question_length),
         )
-    base = settings.init or settings.set.get("encoder_name") or getattr(config, "encoder_name", None)
-    from_scratch = not settings.init and getattr(config, "initialization", None) == "scratch"
     sizes: DataSource = {"questions": len(train), "images": len(train.table["image_id"].unique()), "cut": cut}
     command = ({} if settings.init else {"variant": variant.name}) | options
     return {
@@ -51,18 +53,18 @@ def describe(settings: Settings, variant: Variant, step: Step, word_vectors: Wor
         "objective": options.get("objective", settings.objective),
         "plugins": plugin_hashes(settings.variant, settings.objective),
         "seed": settings.seed,
-        "recipe": {"name": settings.recipe} | dataclasses.asdict(step.recipe),
+        "recipe": {"name": settings.recipe} | dataclasses.asdict(recipe),
         "options": options,
         "command": train_command({name: value for name, value in command.items() if name != "extractor"}),
-        "base_model": data_source(base) if base and not from_scratch else None,
+        "base_model": data_source(start.base_model) if start.base_model else None,
         "coco_pretrained": config.coco_pretrained,
         "data": data_source(str(settings.data), train.table) | sizes,
         "answers": config.num_labels,
         "max_question_length": config.max_question_length,
         "features": store.origin,
         "store": store.digest,
-        "word_vectors": word_vectors,
-        "environment": environment(step.device, step.accelerator.num_processes, step.precision),
+        "word_vectors": start.word_vectors,
+        "environment": environment(train.device, processes().num_processes, precision),
         "training_seconds": 0.0,
         "calibrated": False,
         "verdict": None,

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from updn.data.questions.vocabulary import SoftTargets
-from updn.inference.batches import Examples, to_device
+from updn.data.batches import Examples, to_device
+from updn.data.vocabulary import SoftTargets
 from updn.inference.ranking import embed_wordings, inference
 from updn.metrics.normalization import fold_answer
 from updn.metrics.references import categories, told_answer_types

@@ -5,8 +5,8 @@ import copy
 import numpy as np
 import pyarrow as pa
 
-from updn.data.questions.predictions import Predictions
-from updn.inference.batches import Examples
+from updn.data.batches import Examples
+from updn.data.tables.prediction_files import Predictions
 from updn.inference.ranking import best_answers, rank
 from updn.metrics.accuracy import score_table
 from updn.metrics.intervals import paired_interval
@@ -17,7 +17,7 @@ from updn.metrics.results import Headline, SplitResult
 from updn.metrics.scoring import split_result
 from updn.modeling.base import VqaModel
 from updn.runs.record import Verdict
-from updn.training.calibrating import fit_calibration
+from updn.training.calibration import fit_calibration
 
 
 def calibrate(model: VqaModel, holdout: Examples, precision: str) -> None:
@@ -50,7 +50,9 @@ def verdict(
     """The verdict on one split, and the model's accuracy there when it is shown other photos."""
     references, (keys, images) = References.of(examples.table), categories(examples.table["image_id"])
     scores = references.score(said.answers)
-    over_prior = paired_interval(images, control_accuracies(examples.table, priors, references)["prior"], scores)
+    over_prior = paired_interval(
+        images, control_accuracies(examples.table["question_type"], references, priors)["prior"], scores
+    )
     if len(keys) == 1:
         return {"split": split, "over_prior": over_prior, "over_swapped": None}, None
     swapped = copy.copy(examples)

@@ -17,8 +17,22 @@ from tqdm.auto import tqdm
 from updn.errors import UpdnError, brief
 from updn.processes import on_main, prefetched
 from updn.runs.folder import RunFolder
-from updn.training.sampling import epoch_order
 from updn.training.step import Step
+
+MOST_TOGETHER = 8  # VQAv2 has images with hundreds of questions, and one of them must not fill a batch.
+
+
+def epoch_order(seed: int, epoch: int, images: np.ndarray, by_image: bool) -> np.ndarray:
+    """Every question once. With `by_image`, an image's questions stay side by side."""
+    random = np.random.default_rng([seed, epoch])
+    rank = random.permutation(len(images))
+    if not by_image:
+        return np.argsort(rank, kind="stable")
+    order = np.lexsort((rank, images))
+    start = np.searchsorted(images[order], images[order])  # Where each question's image begins.
+    cluster = start + (np.arange(len(order)) - start) // MOST_TOGETHER
+    return order[np.argsort(random.permutation(len(order))[cluster], kind="stable")]
+
 
 logger = logging.getLogger(__name__)
 

@@ -10,17 +10,17 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from updn.checkpoints.plugins import load_plugin
 from updn.errors import brief
-from updn.inference.shortcuts.switching import computing, replaced, suited
+from updn.factory.plugins import load_plugin
+from updn.inference.shortcuts import computing, replaced, suited
 from updn.modeling.base import VqaModel
 from updn.training.answer_tie import AnswerTie
 from updn.training.batch import Batch
-from updn.training.capture import capture, undone
+from updn.training.cuda_graphs import capture, undone
 from updn.training.feed import Feed, Part
 from updn.training.objectives.base import Objective
+from updn.training.optimizer import Updater
 from updn.training.recipes import Recipe
-from updn.training.updating import Updater
 
 logger = logging.getLogger(__name__)
 

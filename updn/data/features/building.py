@@ -11,7 +11,7 @@ from updn.data.features.feature_files import FEATURE_SUFFIXES, Item, feature_ite
 from updn.data.features.store import FeatureStore, Regions
 from updn.data.features.store_writer import SKIPPED, Filler, checked, require_free, writing_store
 from updn.data.files import SourceFile, list_files
-from updn.data.images import PHOTO_SUFFIXES
+from updn.data.image_names import PHOTO_SUFFIXES
 from updn.data.photos import Photos, Sources, each_source, photo_files, source_files
 from updn.errors import UpdnError, brief
 from updn.outputs import read_json
@@ -91,9 +91,9 @@ def _photos_and_features(
 
 
 def _extract(photos: Photos, output: Path, source: str, device: str, skip_bad: bool) -> None:
-    from updn.checkpoints.extractors import extractor_origin
     from updn.data.features.from_photos import Extractor, extract_store, wanted_images
     from updn.devices import resolve_device
+    from updn.factory.extractors import extractor_origin
 
     extractor = Extractor(device=resolve_device(device), origin=extractor_origin(source), folder=source)
     images = wanted_images(photos, {photo.key: photo for photo in photos.files})

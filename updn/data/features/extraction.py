@@ -12,8 +12,8 @@ from updn.data.features.store import Regions
 from updn.data.features.store_writer import checked
 from updn.devices import memory_advice
 from updn.errors import UpdnError
-from updn.modeling.vision.extractor import RegionExtractor
-from updn.modeling.vision.photos import Photo
+from updn.modeling.extractors import RegionExtractor
+from updn.modeling.photos import Photo
 from updn.processes import prefetched
 
 Labelled = tuple[str, Photo | Callable[[], bytes] | UpdnError]

@@ -14,7 +14,7 @@ import xxhash
 
 from updn.data.features.store import Regions
 from updn.data.files import SourceFile
-from updn.data.images import image_key, image_keys
+from updn.data.image_names import image_key, image_keys
 from updn.data.photos import distinct_paths
 from updn.errors import UpdnError, brief
 

@@ -19,7 +19,7 @@ from updn.data.features.store_writer import Filler, StoreWriter
 from updn.data.photos import PhotoFile, Photos
 from updn.devices import resolve_device
 from updn.errors import UpdnError
-from updn.modeling.vision.extractor import RegionExtractor
+from updn.modeling.extractors import RegionExtractor
 from updn.processes import gathered, on_main, processes
 
 _PER_PROCESS = 32  # Photos between two exchanges.

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import xxhash
 from filelock import FileLock
 
+from updn.cache import cache_folder
 from updn.configuration.origin import DEFAULT_EXTRACTOR, describe_origin, is_extracted
 from updn.data.features.store import FeatureStore, require_origin
 from updn.data.features.store_writer import writing_store
 from updn.data.photos import PhotoFile, Photos, Sources, require_photos
-from updn.data.questions.remote import OFFICIAL_FILES
+from updn.data.tables.remote import OFFICIAL_FILES
 from updn.errors import UpdnError
-from updn.outputs import cache_folder
 
 if TYPE_CHECKING:
     import torch
@@ -58,8 +58,8 @@ def open_features(
     if origin and not is_extracted(origin):
         raise UpdnError(f"The model was trained on {describe_origin(origin)}. Pass such a store as --features.")
 
-    from updn.checkpoints.extractors import extractor_origin
     from updn.data.features.from_photos import Extractor
+    from updn.factory.extractors import extractor_origin
 
     photos = Photos(photo_sources(images, data), columns)
     found = dict(zip(names, photos.find(names), strict=True)) if names else {one.key: one for one in photos.files}

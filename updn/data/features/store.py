@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from updn.configuration.origin import Origin, describe_origin, is_extracted
-from updn.data.images import ImageIndex
+from updn.data.image_names import ImageIndex
 from updn.errors import UpdnError, brief
 from updn.outputs import read_json
 

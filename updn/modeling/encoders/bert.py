@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from transformers import AutoModel
 
 from updn.configuration.base import TextEncoderConfig
-from updn.configuration.bert import UpdnBertConfig
+from updn.configuration.encoders import UpdnBertConfig
 from updn.modeling.base import UpdnModel
 from updn.modeling.encoders.self_attention import SelfAttentionEncoder, WordConvolution, together
 

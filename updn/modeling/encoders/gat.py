@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from transformers import initialization
 
-from updn.configuration.gat import UpdnGatConfig
+from updn.configuration.encoders import UpdnGatConfig
 from updn.modeling.base import UpdnModel
 from updn.modeling.encoders.self_attention import SelfAttentionEncoder, WordConvolution, together
 

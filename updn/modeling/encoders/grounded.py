@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from updn.configuration.grounded import UpdnGroundedConfig
+from updn.configuration.encoders import UpdnGroundedConfig
 from updn.modeling.base import UpdnModel
-from updn.modeling.grounding.processor import GroundedProcessor
-from updn.modeling.grounding.space import WORD_GAIN, aligned_words, shared_width
-from updn.modeling.layers import compute_dtype
+from updn.modeling.grounded_head import WORD_GAIN, aligned_words, shared_width
+from updn.modeling.grounded_processor import GroundedProcessor
+from updn.modeling.head import compute_dtype
 
 
 class SharedWordsEncoder(nn.Module):

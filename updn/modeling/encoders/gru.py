@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from updn.configuration.gru import UpdnGruConfig
+from updn.configuration.encoders import UpdnGruConfig
 from updn.modeling.base import UpdnModel
 
 

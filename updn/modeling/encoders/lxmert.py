@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import LxmertConfig, LxmertModel, PreTrainedModel
 from transformers.models.lxmert.modeling_lxmert import LxmertVisualAnswerHead
 
-from updn.configuration.lxmert import UpdnLxmertConfig
+from updn.configuration.encoders import UpdnLxmertConfig
 from updn.errors import UpdnError
 from updn.modeling.base import VqaModel
 from updn.modeling.encoders.self_attention import together

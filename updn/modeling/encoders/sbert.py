@@ -5,11 +5,11 @@ from typing import Self
 
 from torch import Tensor, nn
 
-from updn.configuration.sbert import UpdnSbertConfig
+from updn.configuration.encoders import UpdnSbertConfig
 from updn.modeling.base import UpdnModel
 from updn.modeling.encoders.bert import TextLayers
+from updn.modeling.head import FullyConnected
 from updn.modeling.inputs import Inputs
-from updn.modeling.layers import FullyConnected
 
 
 class SbertEncoder(TextLayers):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from updn.configuration.conv import ConvConfig
+from updn.configuration.encoders import ConvConfig
 
 
 class SelfAttentionEncoder(nn.Module):

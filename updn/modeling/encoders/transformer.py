@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from updn.configuration.transformer import UpdnTransformerConfig
+from updn.configuration.encoders import UpdnTransformerConfig
 from updn.modeling.base import UpdnModel
 from updn.modeling.encoders.self_attention import SelfAttentionEncoder, WordConvolution, together
 

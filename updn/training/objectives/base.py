@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from updn.inference.batches import Examples
+from updn.data.batches import Examples
 from updn.modeling.base import VqaModel
 from updn.training.batch import Batch
 

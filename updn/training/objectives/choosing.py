@@ -5,9 +5,8 @@ from importlib import import_module
 
 import msgspec
 
-from updn.checkpoints.plugins import Spec, blaming_plugins, is_plugin, load_plugin, plugin_name
-from updn.choices import unknown
-from updn.errors import UpdnError
+from updn.errors import UpdnError, unknown
+from updn.factory.plugins import Spec, blaming_plugins, is_plugin, load_plugin, plugin_name
 from updn.training.objectives import OBJECTIVES
 from updn.training.objectives.base import Objective
 

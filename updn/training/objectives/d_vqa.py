@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, softplus
 
 from updn.modeling.base import VqaModel
+from updn.modeling.head import FullyConnected, NormedLinear
 from updn.modeling.inputs import VqaOutput
-from updn.modeling.layers import FullyConnected, NormedLinear
 from updn.training.batch import Batch
 from updn.training.objectives.base import Objective, TrainingSet, bce
 

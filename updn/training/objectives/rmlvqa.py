@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from updn.modeling.base import VqaModel
-from updn.modeling.scorers.angular import Angular
+from updn.modeling.scorers import Angular
 from updn.training.batch import Batch
 from updn.training.objectives.base import Objective, TrainingSet, cross_entropy
 

@@ -1,14 +1,120 @@
 """Be right under the training priors and under others, by taking from a question's type only the kind of answer."""
 
+from contextlib import suppress
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from updn.data.batches import Examples
+from updn.data.vocabulary import SoftTargets
+from updn.factory.grounding import is_grounded
 from updn.metrics.normalization import fold_answer
+from updn.metrics.references import References, categories
 from updn.modeling.base import VqaModel
+from updn.modeling.inputs import Inputs
+from updn.modeling.scorers import YesOrNo
 from updn.training.batch import Batch
 from updn.training.objectives.base import Objective, TrainingSet, bce
-from updn.training.objectives.evidence import add_evidence
+
+_QUESTIONS, _PHOTOS = 40_000, 500  # The most that are looked at.
+_COMMON = 0.01  # The share of questions from which a word no longer counts as content.
+_MATCH_START, _MATCH_PENALTY, _WORDS_PENALTY = 0.4, 10, 500  # For evidence with a spread of 1.
+
+
+@torch.no_grad()
+def add_evidence(model: VqaModel, data: TrainingSet, yes: int, no: int) -> None:
+    """Give a model its `YesOrNo` scorer, with such evidence as the model has the means for."""
+    examples, embedding = data.examples, None
+    with suppress(NotImplementedError):  # A plug-in need not have one.
+        embedding = model.get_input_embeddings()
+    if is_grounded(model.config):
+        table = examples.tokens.tables["word_embeds"].cpu()
+        common, safe = _common_and_safe(examples, "word_embeds", len(table))
+        model.add_scorer(YesOrNo, yes=yes, no=no, common_words=int(common.sum()))
+        evidence = model.scorer.to(examples.device).evidence
+        evidence.common.copy_(table[common])
+        evidence.shared.load_state_dict(model.head.shared.state_dict())
+        spread = table[safe].T @ table[safe]
+        evidence.whitening.copy_((spread / spread.diag().mean().clamp(min=1e-6) + torch.eye(len(spread))).inverse())
+        photos = examples.regions.gather(_some(np.unique(examples.image), _PHOTOS))["visual_feats"]
+        regions = evidence.shared(photos.float()).flatten(0, 1)
+        evidence.covariance.copy_(regions.T @ regions / len(regions))
+        model.scorer.weights.copy_(_fit(model.scorer, data, matches=1))
+    elif isinstance(embedding, torch.nn.Embedding):
+        model.add_scorer(YesOrNo, yes=yes, no=no, tokens=embedding.num_embeddings)
+        evidence = model.scorer.to(examples.device).evidence
+        evidence.content.copy_(~_common_and_safe(examples, "input_ids", embedding.num_embeddings)[0])
+        evidence.values = embedding.weight.detach()
+        evidence.values = evidence.values @ _fit(model.scorer, data, matches=0).to(examples.device)[:, None]
+    else:
+        model.add_scorer(YesOrNo, yes=yes, no=no)
+
+
+def _some(rows: np.ndarray, most: int) -> np.ndarray:
+    return rows[:: max(1, -(-len(rows) // most))]
+
+
+def _common_and_safe(examples: Examples, name: str, size: int) -> tuple[Tensor, Tensor]:
+    """Which ids of the input `name` are common, and which may be saved: more than one image has them."""
+    rows = _some(np.arange(len(examples)), _QUESTIONS)
+    ids = examples.tokens.inputs[name].cpu().numpy()[examples.wording[rows]]
+
+    def count(owners: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.bincount(np.unique(owners[:, None] * size + ids) % size, minlength=size))
+
+    safe = count(examples.image[rows]) > 1
+    common = safe & (count(rows) >= _COMMON * len(rows))
+    safe[0] = common[0] = True  # The padding, so that neither is empty.
+    return common, safe
+
+
+def _inputs(examples: Examples, rows: np.ndarray) -> Inputs:
+    visual = examples.regions.gather(examples.image[rows], share=False)
+    text, mask = examples.text(examples.wording[rows]), visual.get("visual_attention_mask")
+    return Inputs(text, None, visual["visual_feats"].float(), None, mask, None)
+
+
+def _fit(scorer: YesOrNo, data: TrainingSet, matches: int) -> Tensor:
+    """Set the scorer's threshold, and return the weights of its evidence, whose first `matches` are about the photo."""
+    examples = data.examples
+    assert scorer.evidence is not None
+    scores = SoftTargets(References.of(examples.table), [data.answers[scorer.yes], data.answers[scorer.no]]).dense()
+    rows = _some(np.flatnonzero(scores.sum(1) >= 0.5), _QUESTIONS)
+    if not len(rows):  # Yes and no are only the fine-tuned model's answers.
+        return scorer.evidence(_inputs(examples, np.arange(1)))[0].cpu() * 0
+    batches = np.array_split(rows, -(-len(rows) // 256))
+    evidence = torch.cat([scorer.evidence(_inputs(examples, batch)).cpu() for batch in batches])
+    said_yes = torch.from_numpy(scores[rows, 0] / scores[rows].sum(1))
+    types = torch.from_numpy(categories(examples.table["question_type"])[1][rows]).long()
+    weights = within_types(evidence, said_yes, types, matches)
+    # Halfway between the two answers' means, so that neither is taken to be likelier.
+    sides = torch.stack([said_yes, 1 - said_yes]) + 1e-6
+    scorer.threshold.copy_((sides @ evidence @ weights / sides.sum(1)).mean())
+    return weights
+
+
+def within_types(evidence: Tensor, said_yes: Tensor, types: Tensor, matches: int) -> Tensor:
+    """Ridge logistic regression with a free intercept for each type, which takes up its prior and is thrown away."""
+    variance, is_match = evidence.var(0, correction=0) + 1e-8, torch.arange(evidence.shape[1]) < matches
+    spread = variance.where(is_match, variance[matches:].mean()).sqrt().clamp(min=0.01)
+    scaled = (evidence - evidence.mean(0)) / spread
+    start, penalty = _MATCH_START * is_match, torch.where(is_match, _MATCH_PENALTY, _WORDS_PENALTY)
+    weights, intercepts = start.clone().requires_grad_(), torch.zeros(int(types.max()) + 1, requires_grad=True)
+    optimizer = torch.optim.LBFGS([weights, intercepts], max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        logits = scaled @ weights + intercepts.index_select(0, types)
+        total = torch.nn.functional.binary_cross_entropy_with_logits(logits, said_yes, reduction="sum")
+        total = total + (penalty * (weights - start).square()).sum()
+        total.backward()
+        return total
+
+    optimizer.step(loss)
+    return weights.detach() / spread
+
 
 _RESERVED = 6  # One image in this many measures how far the model's own lead can be trusted, and does not teach it.
 

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from updn.modeling.base import VqaModel
-from updn.modeling.scorers.counterfactual import branch
+from updn.modeling.scorers import branch
 from updn.training.batch import Batch
 from updn.training.objectives.base import Objective, TrainingSet, cross_entropy
 

@@ -1,1 +1,0 @@
-"""What ties a model to an image-text space: its head, its words and the text tower."""

@@ -1,1 +1,0 @@
-"""Scoring heads: what some objectives add to a model, to change how it ranks answers."""

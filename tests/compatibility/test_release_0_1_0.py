@@ -1,51 +1,32 @@
 """What release 0.1.0 stored opens whole, and gives the figures that it gave then."""
 
-import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from checking import (
+    assert_same_logits,
+    assert_same_scores,
+    assert_same_store,
+    read,
+    reported_accuracy,
+    study_figures,
+    weight_times,
+)
 from make_release_0_1_0 import ARCHIVE, VARIANTS
 
 import updn
 
 
 @pytest.fixture(scope="module")
-def unpacked(tmp_path_factory):
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("release"), filter="data")
-    return folder
-
-
-@pytest.fixture
-def expected(unpacked, monkeypatch):
-    monkeypatch.chdir(unpacked)
-    return read("expected.json")
-
-
-def read(path):
-    return json.loads(Path(path).read_text("utf-8"))
-
-
-def logits(model, processor, expected):
-    features, boxes = updn.FeatureStore("store")[25]
-    with torch.no_grad():
-        return model(**processor(text=expected["questions"], visual_feats=features, visual_pos=boxes)).logits
-
-
-def assert_same_scores(found, expected):
-    assert (found["count"], found["accuracy"]) == (expected["count"], pytest.approx(expected["accuracy"]))
-    assert found["by_answer_type"] == pytest.approx(expected["by_answer_type"])
+def archive():
+    return ARCHIVE
 
 
 def test_a_store(expected):
-    store = updn.FeatureStore("store")
-    assert len(store) == 30 and store.digest == expected["digest"]
-    for name in 25, "025.png", "photos/25.png":
-        assert store[name].features.tolist() == expected["features"] and store[name].boxes.tolist() == expected["boxes"]
+    assert_same_store(expected)
 
 
 def test_a_stores_extractor_still_gives_its_features(expected, tmp_path):
@@ -55,12 +36,7 @@ def test_a_stores_extractor_still_gives_its_features(expected, tmp_path):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_models_logits(variant, expected, tmp_path):
-    model, processor = updn.load_model(f"models/{variant}")
-    old = torch.tensor(expected["models"][variant]["logits"])
-    torch.testing.assert_close(logits(model, processor, expected), old, atol=1e-4, rtol=1e-4)
-    model.save_pretrained(tmp_path)
-    processor.save_pretrained(tmp_path)
-    torch.testing.assert_close(logits(*updn.load_model(tmp_path), expected), old, atol=1e-4, rtol=1e-4)
+    assert_same_logits(f"models/{variant}", expected["models"][variant]["logits"], tmp_path)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -109,30 +85,25 @@ def test_a_split(expected, tmp_path):
                 assert list(found[name][column]) == old[column]
 
 
-@pytest.mark.parametrize("run", ["models/gru", "run-with-folders", "study"])
-def test_a_report(run, expected, tmp_path):
+@pytest.mark.parametrize(("run", "models"), [("models/gru", 1), ("run-with-folders", 1), ("study", 2)])
+def test_a_report(run, models, expected, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
-    page = Path(updn.write_report(copy, tmp_path / "report.html", "photos")).read_text("utf-8")
-    scores = [read(path)["splits"]["test"]["accuracy"] for path in sorted(copy.rglob("results.json"))]
-    assert f"{np.mean(scores[:2]):.1f}" in page
-    assert len([*copy.rglob("probes.json")]) == len(scores)  # Probing needs the run's own data and features.
+    records = [read(path) for path in copy.rglob("results.json")]
+    scores = {}
+    for record in records:
+        scores.setdefault(record["variant"], []).append(record["splits"]["test"]["accuracy"])
+    report = updn.write_report(copy, tmp_path / "report.html", "photos")
+    assert len(scores) == models
+    assert reported_accuracy(report) == {name: f"{np.mean(seeds):.1f}" for name, seeds in scores.items()}
+    assert len([*copy.rglob("probes.json")]) == len(records)  # Probing needs the run's own data and features.
 
 
 def test_a_study_keeps_its_runs_and_its_figures(expected, tmp_path):
-    def figures(study):
-        return {
-            (result["model"], name): result["figures"][name]["mean"]
-            for result in study["results"]
-            for name in ("holdout", "test", "test/other")
-        }
-
-    def weights():
-        return {path: path.stat().st_mtime_ns for path in folder.rglob("*.safetensors")}
-
     folder = shutil.copytree("study", tmp_path / "study")
-    before, again = weights(), updn.run_study("plan.yaml", folder, ["data"], features="store")
-    assert not again["failures"] and weights() == before
-    assert figures(again) == pytest.approx(figures(read("study/plan.json")))
+    before = weight_times(folder)
+    again = updn.run_study("plan.yaml", folder, ["data"], features="store")
+    assert not again["failures"] and weight_times(folder) == before
+    assert study_figures(again) == pytest.approx(study_figures(read("study/plan.json")))
 
 
 def test_a_run_and_a_study_are_pushed(expected, hub):

@@ -1,7 +1,9 @@
 """The package as a whole: light imports, and the demo."""
 
 import json
+import os
 import platform
+import sys
 
 import pytest
 from helpers import python
@@ -33,7 +35,16 @@ def test_the_demo_beats_guessing_from_the_question(tmp_path, cli):
     assert "The data is generated" in cli("demo", "--output", tmp_path)
 
 
-def test_only_the_command_changes_its_process(run, world):
+def with_stand_in_jax(folder):
+    """An environment in which `jax` looks installed to the libraries that would use it."""
+    for name in "jax", "jaxlib":
+        (folder / f"{name}.py").write_text('__version__ = "0.4.30"\n')
+        (folder / f"{name}-0.4.30.dist-info").mkdir()
+        (folder / f"{name}-0.4.30.dist-info" / "METADATA").write_text(f"Name: {name}\nVersion: 0.4.30\n")
+    return {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+
+
+def test_only_the_command_changes_its_process(run, world, tmp_path):
     code = """
 import ctypes, sys, updn
 opened, load = [], ctypes.CDLL
@@ -44,6 +55,7 @@ import updn.cli
 sys.argv[1:] = ["nowhere", "--data", "nothing"]
 updn.cli.run("evaluate")
 print(None in opened)
+import jax
 """
-    printed = python("-c", code, run, world.data, world.extracted).stdout.split()
+    printed = python("-c", code, run, world.data, world.extracted, env=with_stand_in_jax(tmp_path)).stdout.split()
     assert printed == ["False", "False", str(platform.libc_ver()[0] == "glibc")]

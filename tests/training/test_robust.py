@@ -29,27 +29,66 @@ def shifted(images, usual):
     return rows
 
 
+def red_or_green(images):
+    return [image for image in images if color_of(image) != "blue"]
+
+
+def leaning_questions(images):
+    """The photo makes an answer likelier, but the opening has more say: "is" leans to yes, and "does" to no.
+
+    Where the truth is against the leaning, only one of four people gives it. So a model that fits these answers
+    follows the opening whatever the photo shows.
+    """
+    rows = []
+    for image in red_or_green(images):
+        truth = "yes" if color_of(image) == "red" else "no"
+        rows.append({"image_id": image, "question": "What color is the ball?", "answer": color_of(image)})
+        for question, usual in ("Is the ball red?", "yes"), ("Does the ball look red?", "no"):
+            for answer in truth, usual, usual, usual:
+                rows.append({"image_id": image, "question": question, "answer": answer})
+    return rows
+
+
+def reversed_questions(images):
+    """The questions of `leaning_questions` whose true answer is against their leaning, and those about colour."""
+    rows = []
+    for image in red_or_green(images):
+        rows.append({"image_id": image, "question": "What color is the ball?", "answer": color_of(image)})
+        if color_of(image) == "red":
+            rows.append({"image_id": image, "question": "Does the ball look red?", "answer": "yes"})
+        else:
+            rows.append({"image_id": image, "question": "Is the ball red?", "answer": "no"})
+    return rows
+
+
 @pytest.fixture(scope="module", params=["grounded", "gru"])
-def robust(request, tmp_path_factory, checkpoints, world):
-    root = tmp_path_factory.mktemp("robust")
-    write_jsonl(root / "data" / "train.jsonl", shifted(range(60), "yes"))
-    write_jsonl(root / "data" / "test.jsonl", shifted(range(60, 80), "no"))
+def reversed_options(request, tmp_path_factory, checkpoints, world):
+    data = tmp_path_factory.mktemp("reversed")
+    write_jsonl(data / "train.jsonl", leaning_questions(range(60)))
+    write_jsonl(data / "test.jsonl", reversed_questions(range(60, 80)))
     features = checkpoints / "shared" if request.param == "grounded" else world.extracted
-    options = {"epochs": 25, "batch_size": 32, "learning_rate": 0.01, "word_vectors": "none", "set": TINY}
-    updn.train(
-        variant=request.param, objective="robust", data=root / "data", features=features, output=root / "run", **options
-    )
-    return root / "run"
+    recipe = {"epochs": 25, "batch_size": 32, "learning_rate": 0.01, "word_vectors": "none", "set": TINY}
+    return {"variant": request.param, "data": data, "features": features} | recipe
 
 
-def test_it_sees_through_reversed_priors(robust):
+@pytest.fixture(scope="module")
+def robust(reversed_options, tmp_path_factory):
+    run = tmp_path_factory.mktemp("robust") / "run"
+    updn.train(**reversed_options, objective="robust", output=run)
+    return run
+
+
+def test_it_sees_through_reversed_priors(robust, reversed_options, tmp_path):
     scores = json.loads((robust / "results.json").read_text())["splits"]["test"]["by_answer_type"]
-    assert scores["yes/no"] >= 85 and scores["other"] >= 85
+    plain = updn.train(**reversed_options, objective="bce", output=tmp_path / "run")["splits"]["test"]["by_answer_type"]
+    assert scores["other"] >= 85 and plain["other"] >= 85  # Both see the colour.
+    assert scores["yes/no"] >= 85
+    assert plain["yes/no"] <= 15
 
 
 def test_the_saved_model_answers_as_the_run_did(robust):
     model, processor = load_model(robust)
-    rows = shifted(range(60, 70), "no")
+    rows = reversed_questions(range(60, 80))
     inputs = processor(text=[row["question"] for row in rows], images=[photo(row["image_id"]) for row in rows])
     logits = model(**inputs).logits
     said = [model.config.id2label[best] for best in logits.argmax(1).tolist()]

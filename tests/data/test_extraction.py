@@ -16,6 +16,7 @@ from updn import FeatureStore, UpdnError, build_features
 from updn.data.features.extraction import stream_regions
 from updn.data.features.opening import open_features, require_unchanged
 from updn.data.files import SourceFile
+from updn.data.photos import Photos
 from updn.modeling.extractors import RegionExtractor
 
 
@@ -73,6 +74,20 @@ def test_untouched_photos_are_not_even_read_again(opened, monkeypatch):
     monkeypatch.setattr(SourceFile, "read", None)
     monkeypatch.setattr(RegionExtractor, "__init__", None)
     assert opened(only=["2", "1", "1"]).path == first.path and len(opened(only=[2])) == 1
+
+
+def test_a_failure_to_read_a_photo_is_not_remembered(folder, monkeypatch):
+    def fail(file):
+        raise UpdnError("The disk is away.")
+
+    def hashes():
+        photos = Photos(folder)
+        return set(photos.hashes(photos.files).values())
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SourceFile, "read", fail)
+        assert hashes() == {""}
+    assert len(hashes() - {""}) == 5
 
 
 def test_a_damaged_cache_is_made_again(opened):

@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import photo, two_ranks
+from helpers import photo, python, two_ranks
 from hypothesis import given
 from hypothesis import strategies as st
 
 from updn import FeatureStore, UpdnError, build_features, load_questions
-from updn.data.features import feature_files, store_writer
+from updn.data.features import feature_files
+from updn.data.features.store import writing_store
 from updn.outputs import replace_files
 
 WIDTH, HEIGHT = 200, 100
@@ -179,7 +180,7 @@ def test_pickles_cannot_run_code(layout, tmp_path):
 
 
 @pytest.mark.parametrize(("damaged", "again"), [(None, 1), ("features.npy", 2), ("journal.jsonl", 2)])
-def test_an_interrupted_import_goes_on(damaged, again, tmp_path, monkeypatch):
+def test_an_interrupted_import_resumes(damaged, again, tmp_path, monkeypatch):
     source, decode, calls = write_layout("bottom-up", tmp_path / "source"), feature_files._decode_tsv, []
 
     def interrupted_once(line, header):
@@ -211,6 +212,40 @@ def test_nothing_is_overwritten_unasked_or_before_the_new_store_is_whole(tmp_pat
     assert_holds(FeatureStore(tmp_path / "store"), IMAGES)
 
 
+@pytest.mark.parametrize("name", ["store.partial", "store.partial/notes.txt", "store.partial/.hidden"])
+def test_a_strangers_file_where_the_store_is_built_is_left_alone(name, tmp_path):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UpdnError, match="is in the way"):
+        build_features(write_layout("npz", tmp_path / "source"), tmp_path / "store")
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_second_writer_is_refused(tmp_path):
+    source = write_layout("npz", tmp_path / "source")
+    with pytest.raises(UpdnError, match="Another process is writing"), writing_store(tmp_path / "store"):
+        build_features(source, tmp_path / "store")
+
+
+def test_sources_must_hold_either_photos_or_features(world, tmp_path):
+    source = write_layout("npz", tmp_path / "source")
+    with pytest.raises(UpdnError, match="mix photos"):
+        build_features([world.photos, source], tmp_path / "store")
+    with pytest.raises(UpdnError, match="no photos or feature files"):
+        build_features([source, world.data], tmp_path / "store")
+
+
+def test_an_hdf5_files_index_may_lie_beside_the_named_file(tmp_path):
+    source = write_layout("hdf5", tmp_path / "source")
+    assert_holds(build_features(source / "train36.hdf5", tmp_path / "store"), IMAGES)
+
+
+def test_importing_features_needs_no_torch(tmp_path):
+    code = "import sys, updn; print(len(updn.build_features(*sys.argv[1:])), 'torch' in sys.modules)"
+    done = python("-c", code, write_layout("bottom-up", tmp_path / "source"), tmp_path / "store")
+    assert done.stdout.split() == ["3", "False"]
+
+
 @pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs Linux's list of open files")
 def test_no_open_file_is_moved_or_replaced(world, checkpoints, tmp_path, monkeypatch):
     def as_on_windows(staged, output, *arguments, **options):
@@ -220,7 +255,7 @@ def test_no_open_file_is_moved_or_replaced(world, checkpoints, tmp_path, monkeyp
         replace_files(staged, output, *arguments, **options)
 
     checks = []
-    monkeypatch.setattr(store_writer, "replace_files", as_on_windows)
+    monkeypatch.setattr("updn.data.features.store.replace_files", as_on_windows)
     for _ in range(2):
         build_features(world.photos, tmp_path / "store", str(checkpoints / "vision"), overwrite=True)
     assert checks == [[], []]
@@ -251,7 +286,7 @@ def test_a_damaged_or_newer_store_is_refused(world, tmp_path):
         FeatureStore(store)
 
 
-def test_an_unreadable_photo_is_named_and_extraction_goes_on(world, checkpoints, tmp_path, caplog):
+def test_an_unreadable_photo_is_named_and_extraction_resumes(world, checkpoints, tmp_path, caplog):
     photos = shutil.copytree(world.photos, tmp_path / "photos")
     (photos / "5x.heic").write_text("x")
     with pytest.raises(UpdnError, match=r"5x\.heic"):
@@ -259,7 +294,7 @@ def test_an_unreadable_photo_is_named_and_extraction_goes_on(world, checkpoints,
     (photos / "5x.heic").unlink()
     with caplog.at_level("INFO", "updn"):
         store = build_features(photos, tmp_path / "store", str(checkpoints / "vision"))
-    assert "Going on after 56 images" in caplog.text and store.digest == FeatureStore(world.extracted).digest
+    assert "Resuming after 56 images" in caplog.text and store.digest == FeatureStore(world.extracted).digest
 
 
 def test_two_processes_extract_the_same_store(world, checkpoints, tmp_path):

@@ -24,14 +24,18 @@ _LATIN_1 = {0xDC00 + byte: byte for byte in range(128, 256)}
 
 def image_key(name: str | int) -> str:
     """What identifies an image: its path without the suffix. Digits are a number, and so is a whole COCO name."""
-    if ordinary := _ORDINARY.fullmatch(str(name)):
+    ordinary = _ORDINARY.fullmatch(str(name))
+    if ordinary:
         folder, stem = ordinary.groups()
     else:
         *folders, file = _parts(name)
-        folder, stem = "/".join([*folders, ""]), _stem(file)
-    if numbered := _NUMBERED.fullmatch(stem):
-        return numbered[2] if numbered[1] else folder + numbered[2]
-    return folder + stem
+        folder = "/".join([*folders, ""])
+        stem = _stem(file)
+    numbered = _NUMBERED.fullmatch(stem)
+    if not numbered:
+        return folder + stem
+    coco_prefix, number = numbered.groups()
+    return number if coco_prefix else folder + number
 
 
 def image_keys(names: Iterable[str | int]) -> list[str]:
@@ -53,7 +57,7 @@ def image_keys(names: Iterable[str | int]) -> list[str]:
         elif folders and "/" not in key:  # A COCO name.
             files[f"/{key}"][name] = "/".join([*folders, key])
     for paths in files.values():
-        if len(paths) > 1 and len(set(map(_nfc, paths.values()))) > 1:
+        if len(set(map(_nfc, paths.values()))) > 1:
             keys |= paths
     spellings: dict[str, str] = {}
     keys = {name: spellings.setdefault(_nfc(key), key) for name, key in keys.items()}
@@ -81,12 +85,16 @@ def _stem(file: str) -> str:
 
 
 def _bare(name: str) -> str:
-    return name if (stem := _stem(name)) == name else _bare(stem)
+    """The name without any of its photo suffixes."""
+    while _stem(name) != name:
+        name = _stem(name)
+    return name
 
 
 def _is_file(file: str) -> bool:
     """Whether a name is one particular file's, and not an id that any of several files may have."""
-    numbered = _NUMBERED.fullmatch(stem := _stem(file))
+    stem = _stem(file)
+    numbered = _NUMBERED.fullmatch(stem)
     return stem != file and not (numbered and numbered[1])
 
 
@@ -127,7 +135,9 @@ class ImageIndex:
     """
 
     def __init__(self, keys: Sequence[str], source: object, same: Callable[[int, int], bool] = int.__eq__):
-        self.keys, self.source, self._same = keys, source, same
+        self.keys = keys
+        self.source = source
+        self._same = same
         self._known = {key: position for position, key in enumerate(keys)}
 
     @cached_property
@@ -144,8 +154,8 @@ class ImageIndex:
 
     def find(self, name: str | int) -> int:
         """The position of the image, or -1 if there is none. A name that fits several is an error."""
-        if (position := self._known.get(str(name))) is not None:
-            return position
+        if str(name) in self._known:
+            return self._known[str(name)]
         wanted = _Name.of(name)
         found = self._by_ending.get(tuple(wanted.folded), [])
         for length in range(len(wanted.folded) - 1, 0, -1):
@@ -162,11 +172,12 @@ class ImageIndex:
             return -1
         closest = max(ranks.values())
         first, *others = (position for position, rank in ranks.items() if rank == closest)
-        if (other := next((other for other in others if not self._same(first, other)), None)) is not None:
-            raise UpdnError(
-                f"Image {name!r} could be {self.keys[first]!r} or {self.keys[other]!r} in {self.source}. "
-                "Rename or move one of the two or, if their folders differ, give the folder in the questions."
-            )
+        for other in others:
+            if not self._same(first, other):
+                raise UpdnError(
+                    f"Image {name!r} could be {self.keys[first]!r} or {self.keys[other]!r} in {self.source}. "
+                    "Rename or move one of the two or, if their folders differ, give the folder in the questions."
+                )
         self._known[str(name)] = first
         return first
 
@@ -181,24 +192,17 @@ class ImageIndex:
                 claims[position].append(name)
             except UpdnError as error:
                 found[name] = error
+        claims.pop(-1, None)
         for position, rivals in claims.items():
-            if position >= 0 and len(rivals) > 1:
-                found |= self._clashes(position, rivals)
+            for name in rivals:
+                for other in rivals:
+                    if other != name and not _Name.of(name).may_be(_Name.of(other)):
+                        found[name] = UpdnError(
+                            f"{name!r} and {other!r} are two images, but {self.source} has only "
+                            f"{self.keys[position]!r} for both. Use a folder that holds both photos, or a store of it."
+                        )
+                        break
         return [found[name] for name in names]
-
-    def _clashes(self, position: int, rivals: list[str | int]) -> dict[str | int, UpdnError]:
-        parsed = {name: _Name.of(name) for name in rivals}
-        others = {
-            name: next((other for other in rivals if not parsed[name].may_be(parsed[other])), None) for name in rivals
-        }
-        return {
-            name: UpdnError(
-                f"{name!r} and {other!r} are two images, but {self.source} has only {self.keys[position]!r} for both. "
-                "Use a folder that holds both photos, or a store made from it."
-            )
-            for name, other in others.items()
-            if other is not None
-        }
 
     def positions(self, names: Iterable[str | int]) -> list[int]:
         """`resolve`, raising the first error."""

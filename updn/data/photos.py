@@ -4,24 +4,20 @@ import json
 import os
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import xxhash
-from tqdm.auto import tqdm
 
-from updn.cache import cache_folder
+from updn.cache import Cache, cache_folder
 from updn.data.files import SourceFile, list_files
 from updn.data.image_names import PHOTO_SUFFIXES, ImageIndex, image_keys, is_split_folder
 from updn.data.tables.columns import check_columns
 from updn.errors import UpdnError
-from updn.outputs import read_json, replacing, write_json
+from updn.outputs import replacing
 
 Sources = str | Path | Sequence[str | Path]
-
-_LISTING = "listing.json"
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,14 @@ class PhotoFile:
             found = os.stat(self.where)  # noqa: PTH116 - A Path would double the time.
         except OSError:
             return ""
-        return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+        return f"{self.where} {found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+
+    def content_hash(self) -> str:
+        """Empty if the photo can't be read."""
+        try:
+            return xxhash.xxh3_64_hexdigest(self.read())
+        except UpdnError:
+            return ""
 
 
 class Photos:
@@ -58,63 +61,63 @@ class Photos:
         columns: Mapping[str, str] | None = None,
         files: Sequence[Sequence[SourceFile]] | None = None,
     ):
-        self.label = ", ".join(map(str, each_source(sources)))
-        places = [str(Path(source).expanduser().absolute()) for source in each_source(sources)]
-        self.digest = xxhash.xxh3_128_hexdigest(json.dumps(places).encode())  # Of where they are, not what they hold.
+        sources = each_source(sources)
+        self.label = ", ".join(map(str, sources))
+        places = [str(Path(source).expanduser().absolute()) for source in sources]
+        self.digest = _digest(places)  # Of where they are, not what they hold.
         plain: dict[str, SourceFile] = {}
-        embedded: list[PhotoFile] = []
-        for source, listed in zip(each_source(sources), files or map(source_files, each_source(sources)), strict=True):
-            if not (found := photo_files(listed)):
+        embedded = []
+        for source, listed in zip(sources, files or map(source_files, sources), strict=True):
+            found = photo_files(listed)
+            if not found:
                 raise UpdnError(f"{source}: no photos here.")
             for file in found:
                 if file.suffix == ".parquet":
                     embedded += _embedded(file, check_columns(columns or {}))
                 else:
                     plain[file.label] = file
-        keys = image_keys(distinct_paths(list(plain.values())))
-        self.files = [PhotoFile(key, f.label, f.read, f.stamp) for key, f in zip(keys, plain.values(), strict=True)]
-        self.files += embedded
-        first: dict[str, int] = {}
-        for position, photo in enumerate(self.files):
-            if not self._same(earlier := first.setdefault(photo.key, position), position):
+        keys = image_keys(distinct_paths(plain.values()))
+        photos = [PhotoFile(key, f.label, f.read, f.stamp) for key, f in zip(keys, plain.values(), strict=True)]
+        by_key: dict[str, PhotoFile] = {}
+        for photo in photos + embedded:
+            first = by_key.setdefault(photo.key, photo)
+            if first is not photo and first.read() != photo.read():
                 raise UpdnError(
-                    f"{photo.where}: image {photo.key!r} already came from {self.files[earlier].where}, "
+                    f"{photo.where}: image {photo.key!r} already came from {first.where}, "
                     "as a different photo. Give each photo its own name or id."
                 )
-        self.files = [self.files[position] for position in first.values()]
-        self.index = ImageIndex([photo.key for photo in self.files], self.label, self._same)
+        self.files = list(by_key.values())
+        self.index = ImageIndex(list(by_key), self.label, self._same)
 
     def _same(self, position: int, other: int) -> bool:
-        return position == other or self.files[position].read() == self.files[other].read()
+        return self.files[position].read() == self.files[other].read()
 
     def find(self, names: Iterable[str | int]) -> list[PhotoFile | UpdnError]:
         """Each name's photo, or the error that says why it has none. Pass all of a data set's names at once."""
         names = list(names)
-        return [
-            found
-            if isinstance(found, UpdnError)
-            else self.files[found]
-            if found >= 0
-            else UpdnError(f"{self.label} has no photo for image {name!r}.")
-            for name, found in zip(names, self.index.resolve(names), strict=True)
-        ]
+        photos: list[PhotoFile | UpdnError] = []
+        for name, found in zip(names, self.index.resolve(names), strict=True):
+            if found == -1:
+                found = UpdnError(f"{self.label} has no photo for image {name!r}.")
+            photos.append(found if isinstance(found, UpdnError) else self.files[found])
+        return photos
 
     def hashes(self, photos: Iterable[PhotoFile]) -> dict[str, str]:
-        """The hash of each photo's content, by key, or "" if it can't be read. Untouched files are read only once."""
-        path, memory = cache_folder() / "photos" / f"{self.digest}.json", {}
-        with suppress(UpdnError):
-            memory = read_json(path)
+        """The `content_hash` of each photo, by key. Untouched files are read only once."""
         states = {photo: photo.state() for photo in photos}
-        new = [photo for photo, state in states.items() if memory.get(photo.key, [None])[0] != state or not state]
-        for photo in tqdm(new, "reading photos", unit=" photos", leave=False, delay=2, disable=None):
-            try:
-                memory[photo.key] = [states[photo], xxhash.xxh3_64_hexdigest(photo.read())]
-            except UpdnError:
-                memory[photo.key] = ["", ""]
-        if new:
-            with suppress(OSError):  # The cache may be read-only.
-                write_json(path, memory, indent=None)
-        return {photo.key: memory[photo.key][1] for photo in states}
+        by_state = {state: photo for photo, state in states.items() if state}
+
+        def read(batch: list[str]) -> list[bytes]:
+            return [by_state[state].content_hash().encode() for state in batch]
+
+        values = Cache("photo-hashes-1").values(self.digest, list(by_state), read, 2000, "reading photos")
+        cached = dict(zip(by_state, values, strict=True))
+        # A photo that has no state, or that could not be read before, is read now.
+        return {photo.key: cached.get(state, b"").decode() or photo.content_hash() for photo, state in states.items()}
+
+
+def _digest(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
 def each_source(sources: Sources) -> list[str | Path]:
@@ -123,8 +126,8 @@ def each_source(sources: Sources) -> list[str | Path]:
 
 def source_files(source: str | Path) -> list[SourceFile]:
     """The files at a path, or else in the Hub data set of that name."""
-    if (path := Path(source).expanduser()).exists():
-        return list_files(path)
+    if Path(source).expanduser().exists():
+        return list_files(source)
     from updn.data.tables.remote import hub_files
 
     return [file for file, _ in hub_files(str(source))]
@@ -135,7 +138,7 @@ def photo_files(files: Sequence[SourceFile]) -> list[SourceFile]:
     return [f for f in files if f.suffix in PHOTO_SUFFIXES] or [f for f in files if f.suffix == ".parquet"]
 
 
-def distinct_paths(files: Sequence[SourceFile]) -> list[str]:
+def distinct_paths(files: Collection[SourceFile]) -> list[str]:
     """Each file's path within its source, after the source's own name where that tells it from another's file.
 
     It does if two sources have the same path, and if a source is one split's, as `train/` is.
@@ -147,9 +150,11 @@ def distinct_paths(files: Sequence[SourceFile]) -> list[str]:
         around = os.path.commonpath(list(roots.values()))
         names = {start: root.relative_to(around).as_posix().removesuffix(".zip") for start, root in roots.items()}
         return [f"{names[start]}/{path}" for start, path in zip(starts, paths, strict=True)]
-    names = {start: name for start, root in roots.items() if is_split_folder(name := root.name.removesuffix(".zip"))}
+    names = {start: root.name.removesuffix(".zip") for start, root in roots.items()}
     return [
-        f"{names[start]}/{path}" if start in names and not is_split_folder(path.partition("/")[0]) else path
+        f"{names[start]}/{path}"
+        if is_split_folder(names[start]) and not is_split_folder(path.partition("/")[0])
+        else path
         for start, path in zip(starts, paths, strict=True)
     ]
 
@@ -158,34 +163,25 @@ def _embedded(table: SourceFile, columns: Mapping[str, str]) -> list[PhotoFile]:
     """A Parquet file gives no single row cheaply, so its photos are unpacked once, into a zip in the cache."""
     from updn.data.tables.parquet import embedded_photos
 
-    name = xxhash.xxh3_128_hexdigest(json.dumps([str(Path(table.label).absolute()), columns], sort_keys=True).encode())
-    path, version = cache_folder() / "photos" / f"{name}.zip", f"{table.label} {table.version()}"
-    with suppress(OSError, zipfile.BadZipFile):
-        if (photos := _unpacked(path, version)) is not None:
-            return photos
-    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        listing: dict[tuple[str, str], str] = {}
-        for item in embedded_photos(table, columns):
-            if (item.key, stamp := xxhash.xxh3_128_hexdigest(item.content)) not in listing:
-                archive.writestr(str(len(listing)), item.content)
-                listing[item.key, stamp] = item.where
-        archive.writestr(_LISTING, json.dumps([version, list(listing.items())]))
-    return _unpacked(path, version) or []
-
-
-def _unpacked(path: Path, version: str) -> list[PhotoFile] | None:
+    path = cache_folder() / "photos" / f"{_digest([str(Path(table.label).absolute()), columns])}.zip"
+    listing_name = _digest([table.label, table.version()])  # A zip without this file is outdated.
+    if not (zipfile.is_zipfile(path) and zipfile.Path(path, listing_name).exists()):
+        with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+            listing: dict[tuple[str, str], str] = {}
+            for item in embedded_photos(table, columns):
+                stamp = xxhash.xxh3_128_hexdigest(item.content)
+                if (item.key, stamp) not in listing:
+                    archive.writestr(str(len(listing)), item.content)
+                    listing[item.key, stamp] = item.where
+            archive.writestr(listing_name, json.dumps(list(listing.items())))
     archive = zipfile.ZipFile(path)
-    found, listing = json.loads(archive.read(_LISTING))
-    if found != version:
-        archive.close()
-        return None
-    return [
-        PhotoFile(key, where, partial(archive.read, str(n)), stamp) for n, ((key, stamp), where) in enumerate(listing)
-    ]
+    rows = json.loads(archive.read(listing_name))
+    return [PhotoFile(key, where, partial(archive.read, str(n)), stamp) for n, ((key, stamp), where) in enumerate(rows)]
 
 
 def require_photos(found: Collection[PhotoFile | UpdnError]) -> None:
     """Refuse, before any work, what `Photos.find` gave if some images have no photo."""
-    if errors := [error for error in found if isinstance(error, UpdnError)]:
+    errors = [error for error in found if isinstance(error, UpdnError)]
+    if errors:
         lacking = f"{len(errors):,} of {len(found):,} images lack their photo."
         raise UpdnError(f"{errors[0]} {lacking} Fix that, or pass --skip-bad.")

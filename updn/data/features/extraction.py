@@ -1,23 +1,34 @@
-"""Photos in, regions out, at the extractor's own rate."""
+"""Extract photos' regions at the extractor's own rate, and fill a store with those that no earlier one has."""
 
 import itertools
+import json
 import os
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
-from functools import partial
+import shutil
+from collections import ChainMap
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
 
 import torch
+import xxhash
+from filelock import FileLock
 
-from updn.data.features.store import Regions
-from updn.data.features.store_writer import checked
-from updn.devices import memory_advice
+from updn.cache import cache_folder
+from updn.configuration.origin import EXTRACTOR_FOLDER, Origin, extractor_files
+from updn.data.features.store import FeatureStore, Regions, StoreWriter, checked, writing_store
+from updn.data.photos import PhotoFile, Photos
+from updn.devices import memory_advice, resolve_device
 from updn.errors import UpdnError
 from updn.modeling.extractors import RegionExtractor
 from updn.modeling.photos import Photo
-from updn.processes import prefetched
+from updn.processes import gathered, on_main, prefetched, processes
 
 Labelled = tuple[str, Photo | Callable[[], bytes] | UpdnError]
 _Pixels = tuple[str, torch.Tensor | UpdnError]
+
+_PER_PROCESS = 32  # Photos between two exchanges.
 
 
 def stream_regions(
@@ -31,9 +42,9 @@ def stream_regions(
 
     def decode(labelled: Labelled) -> _Pixels:
         label, photo = labelled
+        if isinstance(photo, UpdnError):
+            return label, photo
         try:
-            if isinstance(photo, UpdnError):
-                return label, photo
             return label, extractor.pixels(photo() if callable(photo) else photo, label)
         except UpdnError as error:
             return label, error
@@ -44,11 +55,13 @@ def stream_regions(
         return [pixels if isinstance(pixels, UpdnError) else _storable(next(found), label) for label, pixels in batch]
 
     photos = iter(photos)
-    if len(first := list(itertools.islice(photos, 2))) < 2:  # A lone photo gets all the cores.
+    first = list(itertools.islice(photos, 2))
+    if len(first) < 2:  # A lone photo gets all the cores.
         yield from extract(list(map(decode, first)))
         return
     photos = itertools.chain(first, photos)
-    threads, size = torch.get_num_threads(), extractor.batch_size
+    threads = torch.get_num_threads()
+    size = extractor.batch_size
     # A photo for each core is faster than all cores on each photo. A GPU gets one batch while the last is copied back.
     runners = {"cpu": threads, "cuda": 2}.get(extractor.device.type, 1)
     decoders = threads if extractor.device.type == "cpu" else min(os.cpu_count() or 1, 16)
@@ -63,7 +76,124 @@ def stream_regions(
 
 
 def _storable(found: tuple[torch.Tensor, torch.Tensor], label: str) -> Regions | UpdnError:
+    features, boxes = found
     try:
-        return checked(Regions(*(part.numpy() for part in found)), label)
+        return checked(Regions(features.numpy(), boxes.numpy()), label)
     except UpdnError as error:
         return error
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """A vision model that is loaded only if a photo needs it. `folder` holds a bundled one."""
+
+    origin: Origin
+    folder: str | Path | None
+    device: str | torch.device
+
+    @cached_property
+    def digest(self) -> str:
+        return xxhash.xxh3_64_hexdigest(json.dumps(self.origin, sort_keys=True).encode())
+
+    def regions(self, photos: Iterable[PhotoFile]) -> Generator[Regions | UpdnError, None, None]:
+        device = resolve_device(self.device) if isinstance(self.device, str) else self.device
+        model = RegionExtractor(self.origin, self.folder, device)
+        yield from stream_regions(model, ((photo.where, photo.read) for photo in photos))
+
+
+def extract_store(
+    source: Photos,
+    photos: Sequence[PhotoFile],
+    extractor: Extractor,
+    writing: AbstractContextManager[StoreWriter],
+    earlier: Iterable[Path],
+) -> None:
+    """Every process extracts a share of the photos, and the first one writes them all.
+
+    Args:
+        photos: Those of `source` to store, each under its key.
+        earlier: Stores to copy from, where they have the same photo's features from the same extractor.
+    """
+    state = processes()
+    hashes = on_main(partial(source.hashes, photos))
+    contents = list(hashes.values())
+    stamps = [f"{extractor.digest}{key}:{content}" for key, content in hashes.items()]
+    known: dict[str, tuple[FeatureStore, int]] = {}
+    writer: StoreWriter
+
+    def begin() -> tuple[int, list[int]]:
+        nonlocal writer
+        writer = stack.enter_context(writing)
+        writer.progress.total = len(photos)
+        stack.callback(known.clear)  # Windows can't replace a store that is still mapped.
+        kept = sum(map(writer.keep, stamps))
+        known.update(_stored(set(contents[kept:]) - {""}, earlier, extractor.origin))
+        return kept, [n for n in range(kept, len(photos)) if contents[n] not in known]
+
+    def write(chunk: range, shares: list[dict[int, Regions | UpdnError]]) -> None:
+        extracted = ChainMap(*shares)
+        for n in chunk:
+            regions = extracted[n] if n in extracted else FeatureStore.at(*known[contents[n]])
+            writer.add(stamps[n], photos[n].where, photos[n].key, regions, contents[n])
+
+    def finish() -> None:
+        if extractor.origin.get("bundled"):
+            bundle = writer.folder / EXTRACTOR_FOLDER
+            bundle.mkdir(exist_ok=True)
+            for name in extractor_files(extractor.origin):
+                shutil.copyfile(Path(str(extractor.folder), name), bundle / name)
+        writer.finish(extractor.origin)
+        stack.close()
+
+    with ExitStack() as stack:
+        kept, new = on_main(begin)
+        mine = set(new[state.process_index :: state.num_processes])
+        stream = stack.enter_context(closing(extractor.regions(photos[n] for n in sorted(mine))))
+        step = _PER_PROCESS * state.num_processes
+        for start in range(kept, len(photos), step):
+            chunk = range(start, min(start + step, len(photos)))
+            shares = gathered({n: next(stream) for n in chunk if n in mine})
+            on_main(partial(write, chunk, shares))
+        on_main(finish)
+
+
+def _stored(contents: set[str], stores: Iterable[Path], origin: Origin) -> dict[str, tuple[FeatureStore, int]]:
+    """The store and row that hold the features of each of these photos, where any does."""
+    found: dict[str, tuple[FeatureStore, int]] = {}
+    for path in stores:
+        if len(found) == len(contents):
+            break
+        with suppress(UpdnError):  # A damaged store is of no help.
+            store = FeatureStore(path)
+            for row, content in enumerate(store.photos):
+                if content in contents and store.origin == origin:
+                    found.setdefault(content, (store, row))
+    return found
+
+
+def cached_store(source: Photos, photos: Sequence[PhotoFile], extractor: Extractor, skip_bad: bool) -> FeatureStore:
+    """A store is named by its content and never changes, so that the runs that read it can be probed later."""
+    hashes = on_main(partial(source.hashes, photos))
+    listing = json.dumps([(photo.key, hashes[photo.key] or photo.state()) for photo in photos])
+    folder = cache_folder().resolve() / "features" / extractor.digest
+    output = folder / xxhash.xxh3_128_hexdigest(listing.encode())
+    staging = folder / f"{source.digest}.partial"
+
+    def is_whole() -> bool:
+        with suppress(UpdnError):
+            return bool(FeatureStore(output))
+        return False
+
+    def is_new() -> bool:
+        if is_whole():
+            return False
+        folder.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(FileLock(staging.with_suffix(".lock")))  # Another run may be making this very store.
+        return not is_whole()
+
+    with ExitStack() as stack:
+        if on_main(is_new):
+            stores = [path for path in folder.iterdir() if not path.suffix]
+            stores.sort(key=lambda path: -path.stat().st_mtime)
+            extract_store(source, photos, extractor, writing_store(output, skip_bad, staging), stores)
+    return FeatureStore(output)

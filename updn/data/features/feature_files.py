@@ -12,7 +12,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 import xxhash
 
-from updn.data.features.store import Regions
+from updn.data.features.store import Regions, checked
 from updn.data.files import SourceFile
 from updn.data.image_names import image_key, image_keys
 from updn.data.photos import distinct_paths
@@ -41,10 +41,22 @@ class Item:
     def stamp(self) -> str:
         return f"{self.key}:{xxhash.xxh3_64_hexdigest(self.content)}"
 
+    def regions(self) -> Regions | UpdnError:
+        try:
+            return checked(self.decode(), self.where)
+        except UpdnError as error:
+            return error
+        except KeyError as error:
+            return UpdnError(f"{self.where}: a field is missing ({brief(error)}).")
+        except Exception as error:  # NumPy, zipfile and torch each raise their own kinds.
+            return UpdnError(f"{self.where}: corrupt or truncated features ({brief(error)}).")
+
 
 def feature_suffix(file: SourceFile) -> str | None:
     """The kind of feature file that this is, if it is one. A TSV file may be a numbered shard, as in `a.tsv.0`."""
-    return ".tsv" if _SHARD.fullmatch(file.path.name) else file.suffix if file.suffix in FEATURE_SUFFIXES else None
+    if _SHARD.fullmatch(file.path.name):
+        return ".tsv"
+    return file.suffix if file.suffix in FEATURE_SUFFIXES else None
 
 
 def feature_items(files: Sequence[SourceFile], siblings: Sequence[SourceFile]) -> Iterator[Item]:
@@ -63,20 +75,23 @@ def feature_items(files: Sequence[SourceFile], siblings: Sequence[SourceFile]) -
 
 
 def _tsv_items(file: SourceFile) -> Iterator[Item]:
-    rows, header = 0, []
+    is_empty = True
+    header: list[str] = []
     with file.open() as stream:
         buffered = io.BufferedReader(stream, 1 << 20)
         for number, line in enumerate(iter(partial(buffered.readline, MAX_ROW_BYTES), b""), 1):
             if len(line) == MAX_ROW_BYTES:
                 raise UpdnError(f"{file.label}, row {number}: over the limit of {MAX_ROW_BYTES:,} bytes a row.")
-            if number == 1 and (header := _header(line)):
-                continue
+            if number == 1:
+                header = _header(line)
+                if header:
+                    continue
             if not line.isspace():
-                rows, place = rows + 1, header.index("image_id") if header else 0
-                cell = b"".join((line if place else line[:1000]).split(b"\t", place + 1)[place : place + 1])
-                key = image_key(cell.decode("utf-8-sig", "replace").strip().strip('"'))
-                yield Item(f"{file.label}, row {number}", key, line, partial(_decode_tsv, line, header))
-    if not rows:
+                is_empty = False
+                yield Item(
+                    f"{file.label}, row {number}", _row_key(line, header), line, partial(_decode_tsv, line, header)
+                )
+    if is_empty:
         raise UpdnError(f"{file.label}: the file is empty, or has only a header.")
 
 
@@ -85,6 +100,15 @@ def _header(line: bytes) -> list[str]:
     cells = line[:1000].decode("utf-8-sig", "replace").lower().split("\t")
     names = [cell.strip().strip('"').replace(" ", "_").replace("img_", "image_") for cell in cells]
     return names if "image_id" in names else []
+
+
+def _row_key(line: bytes, header: list[str]) -> str:
+    """The row's image, or "" if the row is too short to have one."""
+    place = header.index("image_id") if header else 0
+    cells = line.split(b"\t", place + 1)
+    if place >= len(cells):
+        return ""
+    return image_key(cells[place][:1000].decode("utf-8-sig", "replace").strip().strip('"'))
 
 
 def _decode_tsv(line: bytes, header: list[str]) -> Regions:
@@ -162,12 +186,13 @@ def _hdf5_items(file: SourceFile, siblings: Sequence[SourceFile]) -> Iterator[It
     with file.open() as stream, h5py.File(stream) as arrays:
         adaptive = "pos_boxes" in arrays  # All images' regions are in one list, and this has each image's span of it.
         for name in "image_features", "spatial_features":
-            if name not in arrays or arrays[name].ndim != 3 - adaptive:
+            if name not in arrays or arrays[name].ndim != (2 if adaptive else 3):
                 raise UpdnError(
                     f"{file.label}: it has no {name!r} array of (images, regions, numbers), or `pos_boxes`."
                 )
         # Boxes are read first: inside a zip, every step back starts decompression over.
-        features, boxes = arrays["image_features"], arrays["spatial_features"][...][..., :4]
+        boxes = arrays["spatial_features"][...][..., :4]
+        features = arrays["image_features"]
         places = _spans(arrays["pos_boxes"][...], len(features), file) if adaptive else range(len(features))
         if {row for row, _ in index} != set(range(len(places))) or len(boxes) != len(features):
             raise UpdnError(f"{file.label}: its index does not name each of its {len(places)} rows.")

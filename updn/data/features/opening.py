@@ -1,27 +1,118 @@
-"""Find the features for a model and its data: a store, or photos extracted into the cache."""
+"""Get a feature store: make one from photos or feature files, or find the one for a model and its data."""
 
-import json
+import itertools
+import logging
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import xxhash
-from filelock import FileLock
-
-from updn.cache import cache_folder
-from updn.configuration.origin import DEFAULT_EXTRACTOR, describe_origin, is_extracted
-from updn.data.features.store import FeatureStore, require_origin
-from updn.data.features.store_writer import writing_store
-from updn.data.photos import PhotoFile, Photos, Sources, require_photos
+from updn.configuration.origin import BOTTOM_UP, DEFAULT_EXTRACTOR, describe_origin, is_extracted
+from updn.data.features.feature_files import FEATURE_SUFFIXES, feature_items, feature_suffix
+from updn.data.features.store import MANIFEST, SKIPPED, FeatureStore, partial_folder, require_origin, writing_store
+from updn.data.files import SourceFile, list_files
+from updn.data.image_names import PHOTO_SUFFIXES
+from updn.data.photos import PhotoFile, Photos, Sources, each_source, photo_files, require_photos, source_files
 from updn.data.tables.remote import OFFICIAL_FILES
 from updn.errors import UpdnError
+from updn.outputs import check_folder, read_json
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Importing features and checking a store need no torch.
     import torch
 
-    from updn.data.features.from_photos import Extractor
     from updn.modeling.processor import UpdnProcessor
+
+logger = logging.getLogger(__name__)
+
+
+def build_features(
+    sources: Sources,
+    output: str | Path,
+    extractor: str | None = None,
+    *,
+    name: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    device: str = "auto",
+    skip_bad: bool = False,
+    overwrite: bool = False,
+) -> FeatureStore:
+    """Make the store `output`, resuming an interrupted attempt if there is one.
+
+    Args:
+        sources: Photos, folders, zips or data sets with embedded images; or else feature files.
+        extractor: The vision model for photos, by Hub name or folder. SigLIP 2 by default.
+        name: What to call imported features. By default "bottom-up" if they are 2048-d, else "imported".
+        columns: For a data set with embedded images, `{"image_id": column}` if that has an unusual name.
+        device: Where the extractor runs: "auto", "cpu", "cuda" or "mps".
+        skip_bad: Leave out what can't be read, and list it in the store's `skipped.json`.
+        overwrite: Replace an earlier store, once the new one is whole. Photos that it has are not extracted again.
+    """
+    output = Path(output).expanduser().resolve()
+    check_folder(output, "feature store", MANIFEST, overwrite, begun=(partial_folder(output) / MANIFEST).exists())
+    listed = {source: source_files(source) for source in each_source(sources)}
+    if not listed:
+        raise UpdnError("Name at least one source of photos or features.")
+    imports = _feature_files(listed)
+    if imports:
+        if extractor:
+            raise UpdnError("--extractor applies to photos, but the sources are feature files.")
+        with writing_store(output, skip_bad) as writer:
+            for item in feature_items(imports, _index_files(listed)):
+                if not writer.keep(item.stamp):
+                    writer.add(item.stamp, item.where, item.key, item.regions())
+            default_name = BOTTOM_UP if writer.width == 2048 else "imported"
+            writer.finish({"name": name or default_name, "width": writer.width})
+    elif name:
+        raise UpdnError("--name applies to imported features. Those of photos take the extractor's name.")
+    else:
+        from updn.data.features.extraction import Extractor, extract_store
+        from updn.devices import resolve_device
+        from updn.factory.extractors import extractor_origin
+
+        photos = Photos(sources, columns, list(listed.values()))
+        vision = Extractor(extractor_origin(extractor or DEFAULT_EXTRACTOR), extractor, resolve_device(device))
+        extract_store(photos, photos.files, vision, writing_store(output, skip_bad), [output])
+    store = FeatureStore(output)
+    skipped = read_json(output / SKIPPED)
+    if skipped:
+        logger.warning(f"Skipped {len(skipped):,}, which {output / SKIPPED} lists. The first: {skipped[0]}")
+    logger.info(f"{output} holds {describe_origin(store.origin)} of {len(store):,} images.")
+    return store
+
+
+def _feature_files(listed: Mapping[str | Path, list[SourceFile]]) -> list[SourceFile]:
+    """The sources' feature files, or none if they hold photos."""
+    all_photos = []
+    all_features = []
+    for source, files in listed.items():
+        photos = photo_files(files)
+        beside_photos = any(file.suffix in PHOTO_SUFFIXES for file in photos)
+        features = [file for file in files if feature_suffix(file) and not (beside_photos and file.is_short_tsv())]
+        used = {file.label for file in photos + features}
+        if not used:
+            raise UpdnError(f"{source}: no photos or feature files ({', '.join(FEATURE_SUFFIXES)}) here.")
+        others = [file.label for file in files if file.label not in used and file.suffix != ".pkl"]
+        if others:
+            logger.info(f"Ignoring {len(others):,} files that hold no photo or features, such as {others[0]}.")
+        all_photos += photos
+        all_features += features
+    if all_photos and all_features:
+        raise UpdnError(
+            f"The sources mix photos ({all_photos[0].label}) with feature files ({all_features[0].label}). "
+            "A store has one origin: name one or the other."
+        )
+    return all_features
+
+
+def _index_files(listed: Mapping[str | Path, list[SourceFile]]) -> list[SourceFile]:
+    """Where an HDF5 file's index may be: in the sources, or beside one that is a file."""
+    found = list(itertools.chain(*listed.values()))
+    for source in listed:
+        path = Path(source).expanduser()
+        if path.is_file():
+            for index in path.parent.glob("*.pkl"):
+                found += list_files(index)
+    return found
 
 
 def open_features(
@@ -47,66 +138,46 @@ def open_features(
         skip_bad: Leave out photos that are missing, ambiguous or unreadable. `store.why_missing` has the reasons.
     """
     origin = processor.feature_origin if processor else None
-    names = None if only is None else sorted(set(map(str, only)))
+    names = [] if only is None else sorted(set(map(str, only)))
     if features:
         if extractor:
             raise UpdnError("--extractor applies to --images. The store in --features is extracted already.")
         store = FeatureStore(features)
         require_origin(origin, store.origin)
-        store.expect(names or [], skip_bad)
+        store.expect(names, skip_bad)
         return store
     if origin and not is_extracted(origin):
         raise UpdnError(f"The model was trained on {describe_origin(origin)}. Pass such a store as --features.")
 
-    from updn.data.features.from_photos import Extractor
+    from updn.data.features.extraction import Extractor, cached_store
     from updn.factory.extractors import extractor_origin
 
     photos = Photos(photo_sources(images, data), columns)
-    found = dict(zip(names, photos.find(names), strict=True)) if names else {one.key: one for one in photos.files}
+    found = photos.find(names)
     if not skip_bad:
-        require_photos(found.values())
+        require_photos(found)
+    wanted = list(map(_under_name, names, found)) if names else photos.files
     if processor and origin:
         if extractor:
             require_origin(origin, extractor_origin(extractor))
         vision = Extractor(origin, processor.extractor_folder(), device)
     else:
         vision = Extractor(extractor_origin(extractor or DEFAULT_EXTRACTOR), extractor, device)
-    store = _cached(photos, found, vision, skip_bad)
+    store = cached_store(photos, wanted, vision, skip_bad)
     if not skip_bad and store.missing:
         raise UpdnError(f"{next(iter(store.missing.values()))} Fix that, or pass --skip-bad.")
     return store
 
 
-def _cached(
-    photos: Photos, found: Mapping[str, PhotoFile | UpdnError], extractor: "Extractor", skip_bad: bool
-) -> FeatureStore:
-    """A store is named by its content and never changes, so that the runs that read it can be probed later."""
-    from updn.data.features.from_photos import extract_store, wanted_images
-    from updn.processes import on_main
+def _under_name(name: str, found: PhotoFile | UpdnError) -> PhotoFile:
+    """The photo under the name that the questions give it. One that was not found counts as unreadable."""
+    if isinstance(found, PhotoFile):
+        return replace(found, key=name)
 
-    images = wanted_images(photos, found)
-    listing = json.dumps([(image.key, image.content or str(image.photo)) for image in images])
-    folder = cache_folder().resolve() / "features" / extractor.digest
-    output, staging = folder / xxhash.xxh3_128_hexdigest(listing.encode()), folder / f"{photos.digest}.partial"
+    def read() -> bytes:
+        raise found
 
-    def is_whole() -> bool:
-        with suppress(UpdnError):
-            return bool(FeatureStore(output))
-        return False
-
-    def is_new() -> bool:
-        if is_whole():
-            return False
-        folder.mkdir(parents=True, exist_ok=True)
-        stack.enter_context(FileLock(staging.with_suffix(".lock")))  # Another run may be making this very store.
-        return not is_whole()
-
-    with ExitStack() as stack:
-        if on_main(is_new):
-            stores = [path for path in folder.iterdir() if not path.suffix]
-            stores.sort(key=lambda path: -path.stat().st_mtime)
-            extract_store(images, extractor, writing_store(output, staging), stores, skip_bad)
-    return FeatureStore(output)
+    return PhotoFile(name, name, read, stamp=str(found))
 
 
 def photo_sources(images: str | Path | None, data: Sequence[str | Path]) -> list[str | Path]:
@@ -144,5 +215,6 @@ def require_unchanged(
         pairs = zip(photos.find(store.ids), store.photos, strict=True)
         before = {photo: content for photo, content in pairs if isinstance(photo, PhotoFile)}
         now = photos.hashes(before)
-        if edited := [photo.where for photo, content in before.items() if now[photo.key] != content]:
+        edited = [photo.where for photo, content in before.items() if now[photo.key] != content]
+        if edited:
             raise UpdnError(f"{len(edited):,} of the run's photos have changed since, such as {edited[0]}.")

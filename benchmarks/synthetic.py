@@ -7,8 +7,7 @@ import numpy as np
 from PIL import Image
 from shapes import ANSWERS, LENGTHS, OPENINGS, QUESTIONS_PER_IMAGE, REGIONS, WIDTH, WORDS, vocabulary
 
-from updn.data.features.store import Regions
-from updn.data.features.store_writer import writing_store
+from updn.data.features.store import Regions, writing_store
 
 
 def _zipf(random: np.random.Generator, kinds: int, size: tuple[int, ...]) -> np.ndarray:

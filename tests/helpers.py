@@ -15,8 +15,7 @@ from PIL import Image
 from tokenizers import Tokenizer, models
 
 from updn.configuration import get_variant
-from updn.data.features.store import FeatureStore, Regions
-from updn.data.features.store_writer import checked, writing_store
+from updn.data.features.store import FeatureStore, Regions, checked, writing_store
 from updn.data.vocabulary import SoftTargets
 from updn.factory.creation import create_model
 from updn.metrics.references import References

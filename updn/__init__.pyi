@@ -1,7 +1,7 @@
 from .api import run_study as run_study
 from .api import train as train
 from .data.changing_priors import split_changing_priors as split_changing_priors
-from .data.features.building import build_features as build_features
+from .data.features.opening import build_features as build_features
 from .data.features.store import FeatureStore as FeatureStore
 from .data.tables.loading import load_questions as load_questions
 from .demo.comparison import run_demo as run_demo

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from updn.api import run_study
-from updn.data.features.building import build_features
+from updn.data.features.opening import build_features
 from updn.data.features.store import MANIFEST
 from updn.data.tables.loading import Tables, load_tables
 from updn.demo.scenes import write_scenes

@@ -8,7 +8,7 @@ from .demo.comparison import run_demo as run_demo
 from .errors import UpdnError as UpdnError
 from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
-from .evaluation.score import score as score
+from .evaluation.scoring import score as score
 from .factory.creation import describe_variants as describe_variants
 from .factory.loading import load_model as load_model
 from .hub_cards.publishing import push_to_hub as push_to_hub

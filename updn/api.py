@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from updn.hub_cards.card import render_card
+from updn.options import StudyOptions
 from updn.runs.record import RunRecord
-from updn.studies.results import Summary
+from updn.runs.study_summary import Summary
 from updn.training.arguments import make_settings
 from updn.training.trainer import run_training
 
@@ -44,6 +45,7 @@ def run_study(
         probes: Whether to probe each run, in place of what the study says.
         options: Options of `updn train`, which take precedence over the study's.
     """
-    from updn.studies.running import conduct_study
+    from updn.studies.study import Study
 
-    return conduct_study(render_card, study, output, data, seeds, jobs, dry_run, overwrite, probes, options)
+    overrides = {name: value for name, value in options.items() if value is not None}
+    return Study(StudyOptions(study, output, data, seeds, jobs, dry_run, overwrite, probes), overrides, render_card).run()

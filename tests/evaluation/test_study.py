@@ -17,7 +17,7 @@ from studying import ODD_NAME, ONE, PLAN, QUICK, read, stamps
 
 import updn
 from updn import UpdnError
-from updn.evaluation.messages import without_folders
+from updn.text import without_folders
 from updn.evaluation.model_results import Contender
 from updn.runs.finished_run import FinishedRun
 from updn.studies import jobs

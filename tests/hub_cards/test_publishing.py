@@ -14,7 +14,7 @@ from updn import UpdnError, load_model
 from updn.data.vocabulary import is_public
 from updn.hub_cards import model_files, render_card
 from updn.hub_cards.card import hub_name
-from updn.runs.verdict import verdict_sentence
+from updn.evaluation.verdict import verdict_sentence
 
 
 def snippet(card):

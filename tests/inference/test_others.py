@@ -13,7 +13,7 @@ from PIL import Image
 import updn
 from updn.inference.answerer import Request
 from updn.inference.generation import INSTRUCTION, MAX_NEW_TOKENS, tidy_answer
-from updn.inference.hub_answerer import OtherAnswerer
+from updn.inference.hub_answerer import HubAnswerer
 from updn.inference.image_sources import GivenPhotos
 from updn.inference.loading import open_answerer
 
@@ -80,7 +80,7 @@ def test_evaluate_gives_every_probe_that_needs_no_embedding(others, kind, world,
 
 def test_an_interrupted_job_goes_on_and_notices_a_changed_photo(others, world, tmp_path, monkeypatch):
     monkeypatch.setenv("UPDN_CACHE", str(tmp_path / "cache"))
-    photos, asked, rank = shutil.copytree(world.photos, tmp_path / "photos"), [], OtherAnswerer._rank
+    photos, asked, rank = shutil.copytree(world.photos, tmp_path / "photos"), [], HubAnswerer._rank
 
     def counted(self, photo, questions, request):
         asked.append(questions)
@@ -91,7 +91,7 @@ def test_an_interrupted_job_goes_on_and_notices_a_changed_photo(others, world, t
     def evaluate():
         return updn.evaluate(others["vilt"], world.data, images=photos, limit=12)
 
-    monkeypatch.setattr(OtherAnswerer, "_rank", counted)
+    monkeypatch.setattr(HubAnswerer, "_rank", counted)
     with pytest.raises(KeyboardInterrupt):
         evaluate()
     resumed = evaluate()

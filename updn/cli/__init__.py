@@ -7,7 +7,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from updn.cli.parser import build_parser
+import json
+import updn
+from updn.cli.parser import COMMANDS, build_parser
 from updn.errors import UpdnError
 from updn.text import terminal
 
@@ -43,28 +45,34 @@ def run(*start: str) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = vars(build_parser().parse_args(argv))
-    command, first_process = arguments.pop("command"), os.environ.get("RANK", "0") == "0"
-    logger, handler = logging.getLogger("updn"), _AboveProgressBars()
+    options = vars(build_parser().parse_args(argv))
+    command = COMMANDS[options.pop("command")]
+    as_json = options.pop("json", False)
+    first_process = os.environ.get("RANK", "0") == "0"
+    logger = logging.getLogger("updn")
+    handler = _AboveProgressBars()
     logger.setLevel(logging.INFO if first_process else logging.CRITICAL)
     logger.addHandler(handler)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    status = 1
     try:
         with contextlib.redirect_stdout(sys.stderr):  # Only the result goes to stdout, whatever libraries print.
-            text, status = command(**arguments)
-        if text and first_process:
+            result = getattr(updn, command.function)(**options)
+        if command.show and first_process:
+            text = json.dumps(result, indent=2) if as_json else command.show(result, options)
             encoding = sys.stdout.encoding or "utf-8"
             print(terminal(text).encode(encoding, "backslashreplace").decode(encoding))
-        return status
+        return 1 if command.failed(result) else 0
     except UpdnError as error:
-        message, status = f"error: {error}", 1
+        message = f"error: {error}"
     except BrokenPipeError:
         return 1
     except OSError as error:
-        message, status = (f"error: {error.filename or ''}{': ' * bool(error.filename)}{error.strerror or error}", 1)
+        message = ": ".join(map(str, filter(None, ["error", error.filename, error.strerror or error])))
     except KeyboardInterrupt as interrupt:
-        message, status = str(interrupt) or "Interrupted. Run the same command to go on.", 130
+        message = str(interrupt) or "Interrupted. Run the same command to resume."
+        status = 130
     finally:
         logger.removeHandler(handler)
     print(terminal(f"updn: {message}"), file=sys.stderr)

@@ -5,21 +5,19 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
+from updn.data.split import Split
+
 Family = tuple[list[int], list[int]]  # The rows of the originals, and of the rephrasings.
-
-
-def group_keys(table: pa.Table) -> list[tuple[str, str] | None]:
-    """What each question shares with its rephrasings: the image and the group."""
-    pairs = zip(table["image_id"].to_pylist(), table["group"].to_pylist(), strict=True)
-    return [None if group is None else (image, group) for image, group in pairs]
 
 
 def _groups(table: pa.Table) -> list[Family]:
     groups: dict[tuple[str, str], Family] = {}
     if table["group"].null_count < len(table):
-        for row, (key, rephrased) in enumerate(zip(group_keys(table), table["is_rephrasing"].to_pylist(), strict=True)):
-            if key:
-                groups.setdefault(key, ([], []))[bool(rephrased)].append(row)
+        columns = [table[name].to_pylist() for name in ("image_id", "group", "is_rephrasing")]
+        for row, (image, group, rephrased) in enumerate(zip(*columns, strict=True)):
+            if group is not None:
+                originals, rephrasings = groups.setdefault((image, group), ([], []))
+                (rephrasings if rephrased else originals).append(row)
     return list(groups.values())
 
 
@@ -36,7 +34,7 @@ def leaders(table: pa.Table) -> np.ndarray:
     return leader
 
 
-def joined(tables: Mapping[str, pa.Table]) -> pa.Table:
-    """`ori` and then `rep`, as one table. Their ids may collide, so it has none."""
-    parts = [tables[name].drop_columns("question_id") for name in ("ori", "rep")]
-    return pa.concat_tables(parts, promote_options="default")
+def joined(splits: Mapping[str, Split]) -> Split:
+    """`ori` and then `rep`, as one split. Their ids may collide, so it has none."""
+    parts = [splits[name].table.drop_columns("question_id") for name in ("ori", "rep")]
+    return Split("rephrasings", pa.concat_tables(parts, promote_options="default"), splits["rep"].rule)

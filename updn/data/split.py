@@ -16,7 +16,7 @@ from updn.metrics.accuracy import summarize
 from updn.metrics.intervals import accuracy_interval, paired_interval
 from updn.metrics.priors import ANY_TYPE, Priors, answer_priors, control_accuracies, headline
 from updn.metrics.references import References, Texts, categories
-from updn.metrics.results import Difference, Headline, SplitResult
+from updn.metrics.results import ANSWER_TYPES, Difference, Headline, SplitResult
 from updn.metrics.rules import RULES, own_column
 from updn.metrics.slices import Masks, column_slices, head_and_tail
 
@@ -45,6 +45,7 @@ class Split:
     skipped: int = 0  # Bad rows that were left out.
     types_given: bool = False  # Whether the question types are the file's own.
     trainable: bool = False  # Whether it is the training split, or else all that the user named.
+    source: str = ""  # The data set that it is from, where a run has several.
     passed_over: str = ""  # Files beside it that were not read, since their names give no split.
 
     def __len__(self) -> int:
@@ -130,7 +131,8 @@ class Split:
     @cached_property
     def groups(self) -> dict[str, np.ndarray]:
         """The places among the scores of "" (all questions), of each answer type and of each slice."""
-        groups = {"": np.arange(len(self.counted))} | _places(self.scored.table["answer_type"])
+        by_type = _places(self.scored.table["answer_type"])
+        groups = {"": np.arange(len(self.counted))} | {name: by_type[name] for name in ANSWER_TYPES if name in by_type}
         for name, mask in self.slices.items():
             if mask[self.counted].any():
                 groups[SLICE_GROUP + name] = np.flatnonzero(mask[self.counted])

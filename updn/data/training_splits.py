@@ -1,31 +1,97 @@
-"""Hold whole images out of the training split, the same ones whatever the seed or the order of the file."""
+"""Which split is trained on, which images are held out of it, and which splits are scored."""
 
 import logging
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
 from updn.data.image_names import stem_key
-from updn.data.split import HOLDOUT
-from updn.data.tables.loading import Tables, load_tables
-from updn.data.tables.rows import fact, has_answers
-from updn.errors import UpdnError
-from updn.metrics.references import categories
+from updn.data.split import HOLDOUT, Split
+from updn.data.tables.loading import load_splits
+from updn.data.tables.split_names import SPLIT_NAMES, split_in
+from updn.errors import UpdnError, unknown
 
+logger = logging.getLogger(__name__)
+
+TRAIN = "train"
 MAX_HOLDOUT = 8000  # Questions, give or take one image's.
 
+Splits = dict[str, Split]
 
-def holdout_images(table: pa.Table, share: float) -> list[str]:
-    """The images whose ids hash lowest: `share` of them, or fewer once they have enough questions."""
-    counts = Counter(table["image_id"].to_pylist())
+
+def pick_split(splits: Splits, name: str | None, data: object) -> Split:
+    """The split to score: the one asked for, or else the first that has answers, test splits first."""
+    if name is not None:
+        split = splits.get(name) or splits.get(split_in(name) or "")
+        if split is None:
+            raise unknown(f"split of {data}", name, splits)
+        return split
+    if len(splits) == 1:
+        return next(iter(splits.values()))
+    unusual = splits.keys() - {*SPLIT_NAMES.values(), HOLDOUT}  # Only the user can choose among these.
+    for usual in "test", "validation", "test-dev", "rep", "ori", HOLDOUT, TRAIN:
+        if usual not in splits or (unusual and usual in (HOLDOUT, TRAIN)):
+            continue
+        if splits[usual].has_answers:
+            return splits[usual]
+        logger.info("Passing over the %s split: it has no answers.", usual)
+    if HOLDOUT in splits and len(splits) == 2:
+        return next(split for split in splits.values() if split.name != HOLDOUT)
+    fault = f"{data} has no usual test split" if unusual else f"No split of {data} has answers"
+    raise UpdnError(f"{fault}. Name one with --split: {', '.join(splits)}.")
+
+
+def read_run_splits(
+    data: str, eval_data: Sequence[str] = (), columns: Mapping[str, str] | None = None, *, skip_bad: bool = False
+) -> Splits:
+    """The split to train on, as `train`, and then those to score."""
+    own = load_splits(data, columns, skip_bad=skip_bad)
+    train = next((split for split in own.values() if split.trainable), None)
+    if train is None:
+        passed_over = next(iter(own.values())).passed_over
+        advice = f"If {passed_over} is for training, put" if passed_over else "Put"
+        raise UpdnError(
+            f"{data} has no train split, only {', '.join(own)}. {advice} `train` in the training file's name, "
+            "or pass that file as --data and the others as --eval-data."
+        )
+    if not train.has_answers:
+        raise UpdnError(
+            f"{train.table['where'][0]}: no answer to train on. If the answers are in a column with an unusual "
+            "name, pass --column answers=NAME; if they are in an annotations file, put it beside the questions."
+        )
+    openings = train.table["question_type"].unique().to_pylist()
+    others = [(data, split) for split in own.values() if split is not train]
+    for source in eval_data:
+        found = load_splits(source, columns, skip_bad=skip_bad)
+        others += [(source, found[name].typed_by(openings)) for name in found if name != TRAIN or len(found) == 1]
+
+    splits = {TRAIN: replace(train, name=TRAIN, source=data)}
+    for source, split in others:
+        if not split.has_answers:
+            logger.info("Passing over the %s split of %s: it has no answers.", split.name, source)
+            continue
+        name = split.name
+        if name in splits:  # It gets its data set's name, and then a number.
+            name = re.sub(r"[^\w-]+", "-", public_name(source).partition(".")[0]) + f"-{name}"
+        if name in splits:
+            name = f"{name}-{len(splits) - 1}"
+        splits[name] = replace(split, name=name, source=source)
+    return splits
+
+
+def holdout_images(train: Split, share: float) -> list[str]:
+    """The images whose ids hash lowest: `share` of them, or fewer once they have enough questions.
+
+    They are the same whatever the seed or the order of the file.
+    """
+    counts = dict(zip(train.image_ids, np.bincount(train.images).tolist(), strict=True))
     ranked = sorted(counts, key=lambda image: xxhash.xxh3_64_intdigest(image.encode()))
-    held, questions = [], 0
+    held = []
+    questions = 0
     for image in ranked[: min(round(share * len(ranked)), len(ranked) - 1)]:
         if questions < MAX_HOLDOUT:
             held.append(image)
@@ -33,75 +99,16 @@ def holdout_images(table: pa.Table, share: float) -> list[str]:
     return held
 
 
-logger = logging.getLogger(__name__)
-
-
-@dataclass
-class Splits:
-    train: pa.Table
-    scored: Tables  # Scored once, at the end.
-    sources: dict[str, str]  # The data set that each scored split is from.
-    held_images: list[str]
-
-    def hold_out(self, share: float, data: str) -> None:
-        self.held_images = holdout_images(self.train, share)
-        if self.held_images:
-            held = is_held(self.train, self.held_images)
-            self.scored = {HOLDOUT: self.train.filter(held)} | self.scored
-            self.sources[HOLDOUT] = data
-            self.train = self.train.filter(~held)
-
-
-def is_held(table: pa.Table, images: Sequence[str], stems: bool = False) -> np.ndarray:
-    """Which rows are about `images`. With `stems`, those are named without folders, as in runs of format version 1."""
-    (names, codes), held = categories(table["image_id"]), set(images)
-    return np.array([(stem_key(name) if stems else name) in held for name in names])[codes]
-
-
-def training_split(tables: Tables) -> str | None:
-    """`train`, or else the split that is all of what the user named."""
-    return "train" if "train" in tables else next((name for name in tables if fact(tables[name], "whole")), None)
-
-
-def read_splits(
-    data: str, eval_data: Sequence[str] = (), columns: Mapping[str, str] | None = None, *, skip_bad: bool = False
-) -> Splits:
-    tables = load_tables(data, columns, skip_bad=skip_bad)
-    name = training_split(tables)
-    if name is None:
-        unnamed = fact(next(iter(tables.values())), "unnamed")
-        raise UpdnError(
-            f"{data} has no train split, only {', '.join(tables)}. "
-            + (f"If {unnamed} is for training, put" if unnamed else "Put")
-            + " `train` in the training file's name, or pass that file as --data and the others as --eval-data."
-        )
-    if not has_answers(tables[name]):
-        raise UpdnError(
-            f"{tables[name]['where'][0]}: no answer to train on. If the answers are in a column with an unusual "
-            "name, pass --column answers=NAME; if they are in an annotations file, put it beside the questions."
-        )
-    splits = Splits(tables.pop(name), {}, {}, [])
-    openings = splits.train["question_type"].unique().to_pylist()
-    extra = [(source, load_tables(source, columns, openings, skip_bad=skip_bad)) for source in eval_data]
-    for source, found in [(data, tables), *extra]:
-        for split, table in found.items():
-            if not has_answers(table):
-                logger.info("Passing over the %s split of %s: it has no answers.", split, source)
-            elif split != "train" or len(found) == 1:
-                # A split whose name is taken, or would mislead, gets its data set's name.
-                own = re.sub(r"[^\w-]+", "-", public_name(source).partition(".")[0])
-                names = [split] * (split != "train") + [f"{own}-{split}", f"{own}-{split}-{len(splits.scored)}"]
-                unique = next(name for name in names if name not in splits.scored)
-                splits.scored[unique], splits.sources[unique] = table, source
-    return splits
+def hold_out(train: Split, images: Collection[str], stems: bool = False) -> Splits:
+    """The rest of `train` and, if it has any, its questions about `images`. `stems` are names without folders."""
+    images = set(images)
+    held = np.array([(stem_key(name) if stems else name) in images for name in train.image_ids])[train.images]
+    if not held.any():
+        return {TRAIN: train}
+    return {TRAIN: train.take(~held), HOLDOUT: replace(train.take(held), name=HOLDOUT)}
 
 
 def public_name(source: str | Path) -> str:
     """A Hub name as it is, and of a local path only the last part."""
     path = Path(source).expanduser()
     return path.resolve().name if path.exists() else str(source)
-
-
-def located(source: str | None) -> str | None:
-    """A Hub name as it is, and a local path in full, so that it is found from any folder."""
-    return str(Path(source).expanduser().resolve()) if source and Path(source).expanduser().exists() else source

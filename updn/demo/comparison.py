@@ -10,7 +10,10 @@ from updn.data.features.store import MANIFEST
 from updn.data.tables.loading import Tables, load_tables
 from updn.demo.scenes import write_scenes
 from updn.errors import UpdnError
-from updn.metrics.priors import answer_shares, top_answers
+from updn.metrics.priors import answer_priors
+from updn.options import DemoOptions, takes
+from updn.data.split import Split
+from updn.outputs import check_folder
 from updn.metrics.references import References
 from updn.report.page import write_report
 from updn.runs.finished_run import FinishedRun
@@ -30,15 +33,16 @@ _STUDY = {
 }
 
 
-def run_demo(output: str | Path = "updn-demo") -> dict[str, Any]:
+@takes(DemoOptions)
+def run_demo(options: DemoOptions) -> dict[str, Any]:
     """Returns each row's holdout and test accuracy, the report's path and the runs' paths.
 
-    Run again on the same folder, it goes on from what is already there.
+    Run again on the same folder, it resumes from what is already there.
     """
-    output = Path(output).expanduser()
-    data, store = output / _DATA, output / "features"
-    if output.exists() and not data.is_dir() and (not output.is_dir() or any(output.iterdir())):
-        raise UpdnError(f"{output} exists and is not an earlier demo. Choose a new or empty folder as --output.")
+    output = Path(options.output).expanduser()
+    data = output / _DATA
+    store = output / "features"
+    check_folder(output, "demo", "study.json", overwrite=data.is_dir(), begun=data.is_dir())
     if not (store / MANIFEST).is_file():
         logger.info("Drawing scenes into %s, and extracting their features.", data)
         write_scenes(data)
@@ -47,22 +51,18 @@ def run_demo(output: str | Path = "updn-demo") -> dict[str, Any]:
     if study["failures"]:
         raise UpdnError(study["failures"][0]["error"])
     runs = {result["model"]: output / result["runs"][0] for result in study["results"]}
-    splits = FinishedRun(runs["gru"], data=str(data)).splits
+    run = FinishedRun(runs["gru"], data=str(data))
     rows = {
         result["model"]: {split: result["figures"][split]["mean"] for split in ("holdout", "test")}
         for result in study["results"]
     }
-    rows["question alone"] = _question_alone(load_tables(data), splits)
+    rows["question alone"] = {name: _question_alone(run.split("train"), run.split(name)) for name in ("holdout", "test")}
     report = write_report(list(runs.values()), output / "report.html", data / "images", NOTE)
     return {"accuracy": rows, "note": NOTE, "report": report, "runs": runs, "images": data / "images"}
 
 
-def _question_alone(tables: Tables, splits: Tables) -> dict[str, float]:
+def _question_alone(train: Split, split: Split) -> float:
     """The accuracy of giving each exact question its most frequent training answer."""
-    train = tables["train"]
-    usual = answer_shares(train["question"].to_pylist(), top_answers(References.of(train)), kept=1)
-    accuracy = {}
-    for split in "holdout", "test":
-        guesses = [next(iter(usual.get(question, [""]))) for question in splits[split]["question"].to_pylist()]
-        accuracy[split] = 100 * float(References.of(splits[split]).score(guesses).mean())
-    return accuracy
+    usual = answer_priors(train.table["question"], train.references)
+    guesses = [next(iter(usual.get(question, [""]))) for question in split.table["question"].to_pylist()]
+    return 100 * float(split.score(guesses).mean())

@@ -30,7 +30,8 @@ def _leaning(rng: random.Random, values: Sequence[T], usual: int) -> T:
 
 
 def _draw(rng: random.Random, shape: str, color: str, count: int) -> Image.Image:
-    image = Image.new("RGB", (2 * _SIZE, 2 * _SIZE), (grey := rng.randint(215, 250), grey, grey))
+    grey = rng.randint(215, 250)
+    image = Image.new("RGB", (2 * _SIZE, 2 * _SIZE), (grey, grey, grey))
     draw = ImageDraw.Draw(image)
     for cell in rng.sample(range(4), count):
         x, y = ((0.5 + place) * _SIZE + rng.uniform(-20, 20) for place in divmod(cell, 2))

@@ -1,1 +1,1 @@
-"""Scoring a model or its predictions, and probing what it relies on."""
+"""Scoring models and their predictions, probing what they rely on, and comparing them."""

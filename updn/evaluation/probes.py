@@ -1,25 +1,25 @@
-"""A question's keywords, in their order."""
+"""Probes that show what a model relies on: the question's opening, the photo, the keywords and the wording."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import comb
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from updn.data.question_types import NO_TYPE, words_of
 from updn.data.rephrasings import families
+from updn.data.split import Split
 from updn.inference.answerer import Answerer, Request
 from updn.inference.image_sources import Images
-from updn.metrics.accuracy import categories, score_table, summarize
-from updn.metrics.intervals import accuracy_intervals, paired_interval
-from updn.metrics.priors import headline
-from updn.metrics.references import References
-from updn.metrics.results import Difference, Headline
-from updn.training.judging import other_images
+from updn.metrics.accuracy import summarize
+from updn.metrics.references import categories
+from updn.metrics.results import SplitResult
 
+SIMILARITY_BINS = 40  # From -1 to 1.
+_PAIRS_AT_ONCE = 8192
 # English function words, and the pieces that an apostrophe leaves.
 _STOP_WORDS = frozenset(
     """
@@ -38,9 +38,77 @@ _STOP_WORDS = frozenset(
 )
 
 
+def probe(answerer: Answerer, images: Images, split: Split, answers: Sequence[str]) -> SplitResult:
+    """Every probe of one split that this kind of answerer allows, given its answers to the split."""
+    scores = split.score(answers)
+    figures: SplitResult = {"intervals": split.intervals(scores)}
+    if not answerer.live:
+        return figures
+
+    def ask(table: pa.Table) -> list[str]:
+        return answerer.answer(table, images, Request(top_k=1, progress="probing")).answers
+
+    scored = split.scored
+    openings = ["" if kind == NO_TYPE else kind for kind in scored.table["question_type"].to_pylist()]
+    type_only = scored.score(ask(scored.with_column("question", openings)))
+    figures["question_type_only"] = question_type_figures(100 * float(scores.mean()), 100 * float(type_only.mean()))
+
+    texts, codes = categories(scored.table["question"])
+    pairs = [(text, keywords(text)) for text in texts]
+    cosines = _cosines(answerer, pairs)
+    if cosines is not None:
+        usable = np.array([bool(found) for _, found in pairs])[codes]
+        figures["keyword_similarity"] = _distribution(cosines[codes][usable]) | {"without_keywords": int((~usable).sum())}
+    return figures | probe_swapped_photos(split, scores, ask)
+
+
+def question_type_figures(full: float, type_only: float) -> dict[str, float | None]:
+    return {"accuracy": type_only, "percent_acc": 100 * type_only / full if full else None, "gap": full - type_only}
+
+
 def keywords(question: str) -> str:
     """The words of all of RAKE's phrases, which are those between stop words and punctuation. It may be empty."""
     return " ".join(word for word in re.findall(r"[^\W_]+", question.lower()) if word not in _STOP_WORDS)
+
+
+def probe_swapped_photos(split: Split, scores: np.ndarray, ask: Callable[[pa.Table], list[str]]) -> SplitResult:
+    """The accuracy when each photo is replaced by another of the split, and the lead of `scores` over it."""
+    scored = split.scored
+    ids = np.array(scored.image_ids, dtype=object)
+    if len(ids) == 1:
+        return {}
+    cycle = np.random.default_rng(0).permutation(len(ids))  # Each gets the next in a cycle, so that none stays.
+    ids[cycle] = ids[np.roll(cycle, 1)]
+    swapped = scored.score(ask(scored.with_column("image_id", ids[scored.images])))
+    return {"swapped_images": split.headline(swapped), "over_swapped": split.difference(swapped, scores)}
+
+
+def probe_rephrasings(split: Split, answers: Sequence[str], answerer: Answerer | None = None) -> dict[str, Any]:
+    """Originals against their rephrasings: accuracy, length, consensus and, given the model, similarity."""
+    table = split.scored.table
+    scores = split.score(answers)
+    groups = families(table)
+    questions = table["question"].to_pylist()
+    figures: dict[str, Any] = {"groups": len(groups)}
+    for side, name in enumerate(("ori", "rep")):
+        rows = [row for group in groups for row in group[side]]
+        lengths = [len(words_of(questions[row])) for row in rows]
+        figures[name] = summarize(scores[rows], table["answer_type"].take(rows)) | {
+            "mean_length": sum(lengths) / len(rows),
+            "lengths": {str(length): count for length, count in sorted(Counter(lengths).items())},
+        }
+    by_group = [scores[originals + rephrasings].tolist() for originals, rephrasings in groups]
+    sizes = range(1, min(4, max(map(len, by_group))) + 1)
+    figures["relative_gain"] = relative_gain(figures["rep"]["accuracy"], figures["ori"]["accuracy"])
+    figures["consensus"] = {str(k): consensus(by_group, k) for k in sizes}
+    figures["groups_by_size"] = {str(k): sum(len(group) >= k for group in by_group) for k in sizes}
+
+    pairs = [(questions[originals[0]], questions[row]) for originals, rephrasings in groups for row in rephrasings]
+    cosines = _cosines(answerer, pairs) if answerer else None
+    if cosines is not None:
+        counts = [len(rephrasings) for _, rephrasings in groups]
+        figures["similarity"] = _distribution(np.bincount(np.repeat(range(len(groups)), counts), cosines) / counts)
+    return figures
 
 
 def relative_gain(model: float, base: float) -> float | None:
@@ -51,104 +119,6 @@ def consensus(groups: Sequence[Sequence[float]], k: int) -> float:
     """CS(k) in percent: the chance that k phrasings drawn from a group all score above 0."""
     shares = [comb(sum(score > 0 for score in group), k) / comb(len(group), k) for group in groups if len(group) >= k]
     return 100 * float(np.mean(shares))
-
-
-def rephrasing_figures(table: pa.Table, answers: Sequence[str]) -> dict[str, Any]:
-    """Accuracy and length of originals against rephrasings, and consensus, in a table that has `families`."""
-    groups, scores = families(table), References.of(table).score(answers)
-    figures: dict[str, Any] = {"groups": len(groups)}
-    for side, name in enumerate(("ori", "rep")):
-        rows = [row for group in groups for row in group[side]]
-        lengths = Counter(len(words_of(question)) for question in table["question"].take(rows).to_pylist())
-        figures[name] = summarize(scores[rows], table["answer_type"].take(rows)) | {
-            "mean_length": sum(length * count for length, count in lengths.items()) / len(rows),
-            "lengths": {str(length): count for length, count in sorted(lengths.items())},
-        }
-    scored = [scores[originals + rephrased].tolist() for originals, rephrased in groups]
-    sizes = range(1, min(4, max(map(len, scored))) + 1)
-    return figures | {
-        "relative_gain": relative_gain(figures["rep"]["accuracy"], figures["ori"]["accuracy"]),
-        "consensus": {str(k): consensus(scored, k) for k in sizes},
-        "groups_by_size": {str(k): sum(len(group) >= k for group in scored) for k in sizes},
-    }
-
-
-SIMILARITY_BINS = 40  # From -1 to 1.
-_PAIRS_AT_ONCE = 8192
-
-
-class TypeOnly(TypedDict):
-    accuracy: float
-    percent_acc: float | None
-    gap: float
-
-
-class Similarity(TypedDict):
-    mean: float | None
-    count: int
-    histogram: list[int]
-    without_keywords: NotRequired[int]
-
-
-class Probes(TypedDict, total=False):
-    intervals: dict
-    question_type_only: TypeOnly
-    swapped_images: Headline
-    over_swapped: Difference
-    keyword_similarity: Similarity
-
-
-def question_type_figures(full: float, type_only: float) -> TypeOnly:
-    return {"accuracy": type_only, "percent_acc": 100 * type_only / full if full else None, "gap": full - type_only}
-
-
-def probe(answerer: Answerer, images: Images, table: pa.Table, answers: Sequence[str]) -> Probes:
-    """Every probe of one split that this kind of answerer allows, given its answers to the split."""
-    references = References.of(table)
-    scores = references.score(answers)
-    figures: Probes = {"intervals": accuracy_intervals(table, scores)}
-    if not answerer.live:
-        return figures
-
-    def answers_with(column: str, values: Sequence[str], label: str) -> list[str]:
-        changed = table.set_column(table.column_names.index(column), column, pa.array(values, pa.string()))
-        return answerer.answer(changed, images, Request(top_k=1, progress=label)).answers
-
-    openings = ["" if kind == NO_TYPE else kind for kind in table["question_type"].to_pylist()]
-    type_only = references.score(answers_with("question", openings, "question type alone"))
-    figures["question_type_only"] = question_type_figures(100 * float(scores.mean()), 100 * float(type_only.mean()))
-    if similarity := _keyword_similarity(answerer, table):
-        figures["keyword_similarity"] = similarity
-    ids, codes = categories(table["image_id"])
-    if len(ids) > 1:
-        other = np.array(ids, dtype=object)[other_images(len(ids))]
-        swapped = answers_with("image_id", other[codes].tolist(), "swapped images")
-        figures["swapped_images"] = headline(score_table(table, swapped, references))
-        figures["over_swapped"] = paired_interval(codes, references.score(swapped), scores)
-    return figures
-
-
-def probe_rephrasings(answerer: Answerer, table: pa.Table, answers: Sequence[str]) -> dict:
-    """The figures of a table that has originals and their rephrasings."""
-    groups, questions = families(table), table["question"].to_pylist()
-    pairs = [(number, originals[0], row) for number, (originals, others) in enumerate(groups) for row in others]
-    cosines = _cosines(answerer, [(questions[first], questions[second]) for _, first, second in pairs])
-    figures = rephrasing_figures(table, answers)
-    if cosines is not None:
-        group = np.array([number for number, _, _ in pairs])
-        figures["similarity"] = _distribution(np.bincount(group, cosines) / np.bincount(group))
-    return figures
-
-
-def _keyword_similarity(answerer: Answerer, table: pa.Table) -> Similarity | None:
-    texts, codes = categories(table["question"])
-    pairs = [(text, keywords(text)) for text in texts]
-    if (cosines := _cosines(answerer, pairs)) is None:
-        return None
-    usable = np.array([bool(found) for _, found in pairs])[codes]
-    similarity = _distribution(cosines[codes][usable])
-    similarity["without_keywords"] = int((~usable).sum())
-    return similarity
 
 
 def _cosines(answerer: Answerer, pairs: list[tuple[str, str]]) -> np.ndarray | None:
@@ -163,6 +133,6 @@ def _cosines(answerer: Answerer, pairs: list[tuple[str, str]]) -> np.ndarray | N
     return np.concatenate(cosines)
 
 
-def _distribution(values: np.ndarray) -> Similarity:
+def _distribution(values: np.ndarray) -> dict[str, Any]:
     histogram = np.histogram(values, SIMILARITY_BINS, (-1, 1))[0].tolist()
     return {"mean": float(values.mean()) if len(values) else None, "count": len(values), "histogram": histogram}

@@ -12,11 +12,11 @@ from jinja2 import Environment, StrictUndefined
 from updn.configuration.origin import describe_origin, is_extracted
 from updn.configuration.variants import get_variant
 from updn.errors import UpdnError
-from updn.metrics.results import ANSWER_TYPES, CONTROLS, DataSource, Headline
+from updn.metrics.results import ANSWER_TYPES, BASELINES, DataSource, Headline
 from updn.modeling.hub import SNIPPET_SOURCE
 from updn.modeling.pipeline import HUB_TASK
 from updn.runs.record import RunRecord
-from updn.runs.verdict import verdict_sentence
+from updn.evaluation.verdict import verdict_sentence
 from updn.text import COCO_MARK, COCO_NOTE, markdown
 
 
@@ -50,7 +50,7 @@ def render_card(record: RunRecord) -> str:
         plugins=record.get("plugins") or {},
         verdict=verdict_sentence(verdict) if (verdict := record.get("verdict")) else "",
         calibrated=record.get("calibrated", False),
-        controls=CONTROLS,
+        controls=BASELINES,
         features=describe_origin(record["features"]),
         reads_photos=is_extracted(record["features"]),
         cells=_cells,

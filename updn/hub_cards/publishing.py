@@ -15,7 +15,7 @@ from updn.modeling.shipping import with_imports
 from updn.outputs import read_json
 from updn.runs.finished_run import FinishedRun
 from updn.runs.folder import RunFolder
-from updn.studies.results import read_summary
+from updn.runs.study_summary import read_summary
 
 logger = logging.getLogger(__name__)
 

@@ -4,30 +4,21 @@ import csv
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from updn.data.tables.prediction_files import Predictions
+from updn.data.predictions import Predictions
+from updn.data.split import Split
 from updn.data.tables.rows import MAX_TEXT
 from updn.errors import UpdnError
-from updn.inference import MIN_CONFIDENCE
 from updn.inference.image_sources import Images
 from updn.metrics.normalization import fold_answer
 
 T = TypeVar("T")
-
-_MOST = 0.5  # A model that misses more than this share of a question abstains.
-
-
-class Attention(NamedTuple):
-    """Where a model looked: boxes (regions, 4) from 0 to 1, and the weight of each."""
-
-    boxes: np.ndarray
-    weights: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -43,57 +34,17 @@ class Request:
         if isinstance(self.top_k, bool) or not isinstance(self.top_k, int | np.integer) or self.top_k < 1:
             raise UpdnError(f"top_k must be a whole number of at least 1, not {self.top_k!r}.")
 
-    @classmethod
-    def of(
-        cls, top_k: int, answers: str | Sequence[str] | None, attention: bool = False, progress: str | None = None
-    ) -> Self:
-        """With `answers` as users give them: a list, or text with commas, quoted as in CSV where one holds a comma."""
-        if answers is None:
-            return cls(top_k, None, attention, progress)
-        if isinstance(answers, str):
-            answers = next(csv.reader([" ".join(answers.splitlines())], skipinitialspace=True))
-        if not (among := list(dict.fromkeys(filter(None, (str(answer).strip() for answer in answers))))):
-            raise UpdnError("--answers names no answer. Pass some, such as --answers yes,no.")
-        return cls(top_k, among, attention, progress)
 
-
-@dataclass(frozen=True, kw_only=True)
-class Answers(Predictions):
-    """Predictions, with what the model could not read."""
-
-    cut: np.ndarray = field()  # For each question, the share of it that is past the model's limit,
-    unknown: np.ndarray = field()  # and the share of its words that the model does not know.
-    faults: dict[int, str] = field(default_factory=dict)  # Why a row has no answer. Its text is then empty.
-    attention: dict[int, Attention] = field(default_factory=dict)
-
-    @classmethod
-    def blank(cls, count: int, top_k: int, calibrated: bool = False) -> Self:
-        """Rows to fill in."""
-        ranked, scores = np.full((count, top_k), "", dtype=object), np.full((count, top_k), np.nan)
-        return cls(ranked, scores, calibrated, cut=np.zeros(count), unknown=np.zeros(count))
-
-    def take(self, rows: np.ndarray) -> Self:
-        return replace(
-            self,
-            ranked=self.ranked[rows],
-            scores=None if self.scores is None else self.scores[rows],
-            cut=self.cut[rows],
-            unknown=self.unknown[rows],
-            faults={new: self.faults[old] for new, old in enumerate(rows.tolist()) if old in self.faults},
-            attention={new: self.attention[old] for new, old in enumerate(rows.tolist()) if old in self.attention},
-        )
-
-    def abstain(self, min_confidence: float = MIN_CONFIDENCE) -> np.ndarray:
-        """For each row, whether its best answer is not to be relied on."""
-        unread = (1 - self.cut) * (1 - self.unknown) < 1 - _MOST
-        return unread if self.scores is None else unread | ~(self.scores[:, 0] >= min_confidence)
-
-    def notes(self) -> list[str]:
-        """For each row, what the model could not read; empty if it read everything."""
-        from updn.modeling.processor import reading_note
-
-        notes = map(reading_note, self.cut.tolist(), self.unknown.tolist())
-        return [self.faults.get(row, note) for row, note in enumerate(notes)]
+def allowed_answers(answers: str | Sequence[str] | None) -> list[str] | None:
+    """From `--answers`: a list, or text with commas, quoted as in CSV where an answer holds a comma."""
+    if answers is None:
+        return None
+    if isinstance(answers, str):
+        answers = next(csv.reader([" ".join(answers.splitlines())], skipinitialspace=True))
+    allowed = [str(answer).strip() for answer in answers if str(answer).strip()]
+    if not allowed:
+        raise UpdnError("--answers names no answer. Pass some, such as --answers yes,no.")
+    return list(dict.fromkeys(allowed))
 
 
 def question_fault(question: object) -> str | None:
@@ -105,18 +56,6 @@ def question_fault(question: object) -> str | None:
     if re.search("[\ud800-\udfff]", question):
         return "The question is not valid Unicode text."
     return None
-
-
-def check_options(
-    min_confidence: float, limit: int | None = None, features: object = None, images: object = None
-) -> None:
-    """Refuse, before any work, bad values of the options that the commands share."""
-    if not isinstance(min_confidence, int | float | np.number) or not 0 <= min_confidence <= 1:
-        raise UpdnError(f"--min-confidence must be from 0 to 1, not {min_confidence!r}.")
-    if limit is not None and limit < 1:
-        raise UpdnError("--limit must be at least 1.")
-    if features and images:
-        raise UpdnError("Pass --features or --images, not both.")
 
 
 class Answerer(ABC):
@@ -133,11 +72,15 @@ class Answerer(ABC):
         return f"Answers come from {self.name}."
 
     @abstractmethod
-    def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Answers:
+    def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Predictions:
         """Answer each row's `question` about its `image_id`.
 
         A photo that is missing or unreadable is an error or, with `images.skip_bad`, a fault of its rows.
         """
+
+    def answer_split(self, split: Split, images: Images, limit: int | None = None) -> Predictions:
+        """The best answer to each of a split's first `limit` questions."""
+        return self.answer(split.table[:limit], images, Request(top_k=1, progress=split.name))
 
     def embed(self, texts: Sequence[str]) -> np.ndarray | None:
         """The encoded texts, (texts, width), if the model has an encoder for questions alone."""
@@ -156,18 +99,18 @@ def rows_by_image(questions: pa.Table) -> dict[str, list[int]]:
 
 
 def usable(
-    found: Iterable[T | UpdnError], rows: dict[str, list[int]], images: Images, answers: Answers, request: Request
+    found: Iterable[T | UpdnError], rows: dict[str, list[int]], images: Images, faults: dict[int, str], label: str | None
 ) -> Iterator[tuple[T, list[int]]]:
-    """What was `found` for each image of `rows`, with its rows, under a progress bar. Errors become faults."""
-    hidden = None if request.progress else True
-    with tqdm(desc=request.progress, total=len(answers.ranked), unit=" questions", leave=False, disable=hidden) as bar:
+    """What was `found` for each image of `rows`, with its rows, under a progress bar. Errors become `faults`."""
+    total = sum(map(len, rows.values()))
+    with tqdm(desc=label, total=total, unit=" questions", leave=False, disable=None if label else True) as bar:
         for content, its_rows in zip(found, rows.values(), strict=True):
             if not isinstance(content, UpdnError):
                 yield content, its_rows
             elif images.skip_bad:
-                answers.faults.update(dict.fromkeys(its_rows, str(content)))
+                faults.update(dict.fromkeys(its_rows, str(content)))
             else:
-                raise UpdnError(f"{content} Fix that, or pass --skip-bad.") if request.progress else content
+                raise UpdnError(f"{content} Fix that, or pass --skip-bad.") if label else content
             bar.update(len(its_rows))
 
 
@@ -179,7 +122,8 @@ def label_places(labels: Sequence[str], among: Sequence[str] | None) -> list[int
     places |= {label: place for place, label in enumerate(labels)}
     found: dict[int, str] = {}
     for answer in among:
-        if (place := places.get(answer, places.get(fold_answer(answer)))) is None:
+        place = places.get(answer, places.get(fold_answer(answer)))
+        if place is None:
             raise UpdnError(f"This model can only give answers that it was trained on, and {answer!r} is not one.")
         if found.setdefault(place, answer) != answer:
             raise UpdnError(f"To this model, {found[place]!r} and {answer!r} are the same answer. Pass one of them.")

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from updn.errors import UpdnError, brief
-from updn.inference import MIN_CONFIDENCE
-from updn.inference.answerer import check_options
+from updn.inference.loading import open_model
+from updn.options import AppOptions, takes
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
@@ -40,30 +40,17 @@ class App:
         self._thread.join()
 
 
-def launch_app(
-    model: str | Path,
-    port: int | None = None,
-    block: bool = True,
-    *,
-    min_confidence: float = MIN_CONFIDENCE,
-    device: str = "auto",
-    trust_remote_code: bool = False,
-) -> App:
-    """Serve on this computer alone: until Ctrl-C or, with `block=False`, in the background.
-
-    Args:
-        port: By default the first free one from 7860.
-    """
+@takes(AppOptions)
+def launch_app(options: AppOptions) -> App:
+    """Serve on this computer alone: until Ctrl-C or, with `block=False`, in the background."""
     if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
         raise UpdnError('The app needs Starlette and Uvicorn. In a clone of updn, run: pip install ".[app]"')
-    from updn.inference.loading import open_model
     from updn.inference.server import Service
 
-    check_options(min_confidence)
-    service = Service(open_model(model, device, None, trust_remote_code), min_confidence)
-    app = App(service.routes(), _listen(port))
+    service = Service(open_model(options), options.min_confidence)
+    app = App(service.routes(), _listen(options.port))
     logger.info("Open %s, or POST to %sanswer. Ctrl-C stops the app.", app.local_url, app.local_url)
-    if block:
+    if options.block:
         try:
             app.wait()
         except KeyboardInterrupt:

@@ -1,88 +1,61 @@
 """Ask a model about one photo."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TypedDict
+from typing import Any
 
 import pyarrow as pa
 from PIL import Image
 
+from updn.data.predictions import Predictions
 from updn.errors import UpdnError
-from updn.inference import MIN_CONFIDENCE
-from updn.inference.answerer import Answerer, Answers, Request, check_options, question_fault
-from updn.inference.attention_plots import check_plot, lit, write_plot
+from updn.inference.answerer import Answerer, Request, allowed_answers, question_fault
+from updn.inference.attention_plots import attention_overlay, check_plot, write_plot
 from updn.inference.image_sources import GivenPhotos
 from updn.inference.loading import open_model
-from updn.modeling.photos import Photo, open_photo
+from updn.modeling.photos import open_photo
+from updn.options import AskOptions, takes
+
+Reply = dict[str, Any]
 
 
-class Scored(TypedDict):
-    answer: str
-    score: float
-
-
-class Reply(TypedDict):
-    question: str
-    answers: list[Scored]  # Best first.
-    calibrated: bool  # Whether a score was fitted to estimate how often such an answer is right.
-    abstain: bool
-    note: str  # What the model could not read, if anything.
-
-
-def ask(
-    model: str | Path,
-    photo: Photo,
-    questions: str | Sequence[str],
-    top_k: int = 5,
-    plot: str | Path | None = None,
-    *,
-    answers: str | Sequence[str] | None = None,
-    min_confidence: float = MIN_CONFIDENCE,
-    device: str = "auto",
-    trust_remote_code: bool = False,
-    overwrite: bool = False,
-) -> list[Reply]:
-    """Each question with its best `answers`.
-
-    Args:
-        model: A run's folder, or anyone's VQA model by Hub name or folder.
-        plot: An image file for the attention over the photo.
-        answers: The only answers allowed, as a list or separated by commas.
-        min_confidence: `abstain` is true below this.
-    """
-    questions = [questions] if isinstance(questions, str) else list(questions)
-    if fault := next(filter(None, map(question_fault, questions or [""])), None):
-        raise UpdnError(fault)
-    check_options(min_confidence)
-    request = Request.of(top_k, answers, attention=bool(plot))
-    path = check_plot(plot, overwrite, [photo]) if plot else None
-    image = open_photo(photo)
-    found = answer_photo(open_model(model, device, None, trust_remote_code), image, questions, request)
-    results = replies(questions, found, min_confidence)
+@takes(AskOptions)
+def ask(options: AskOptions) -> list[Reply]:
+    """For each `question`, its best `answers` with their scores, `calibrated`, `abstain` and `note`."""
+    questions = [options.questions] if isinstance(options.questions, str) else list(options.questions)
+    for question in questions or [""]:
+        if fault := question_fault(question):
+            raise UpdnError(fault)
+    request = Request(options.top_k, allowed_answers(options.answers), attention=bool(options.plot))
+    path = check_plot(options.plot, options.overwrite, [options.photo]) if options.plot else None
+    photo = open_photo(options.photo)
+    found = answer_photo(open_model(options), photo, questions, request)
+    results = replies(questions, found, options.min_confidence)
     if path:
         raw = "" if found.calibrated else ", uncalibrated"
-        captions = ["{answer} ({score:.2f}{raw})".format(raw=raw, **one["answers"][0]) for one in results]
-        write_plot(path, questions, captions, [lit(image, found.attention.get(row)) for row in range(len(results))])
+        captions = ["{answer} ({score:.2f}{raw})".format(raw=raw, **reply["answers"][0]) for reply in results]
+        views = [attention_overlay(photo, found.attention.get(row)) for row in range(len(questions))]
+        write_plot(path, questions, captions, views)
     return results
 
 
-def answer_photo(answerer: Answerer, photo: Image.Image, questions: Sequence[str], request: Request) -> Answers:
+def answer_photo(answerer: Answerer, photo: Image.Image, questions: Sequence[str], request: Request) -> Predictions:
     table = pa.table({"image_id": ["The photo"] * len(questions), "question": questions})
     return answerer.answer(table, GivenPhotos({"The photo": photo}), request)
 
 
-def replies(questions: Sequence[str], found: Answers, min_confidence: float) -> list[Reply]:
+def replies(questions: Sequence[str], found: Predictions, min_confidence: float) -> list[Reply]:
     assert found.scores is not None
-    abstain, notes = found.abstain(min_confidence).tolist(), found.notes()
-    return [
-        {
-            "question": question,
-            "answers": [{"answer": a, "score": s} for a, s in zip(ranked, scores, strict=True)],
-            "calibrated": found.calibrated,
-            "abstain": abstain[row],
-            "note": notes[row],
-        }
-        for row, (question, ranked, scores) in enumerate(
-            zip(questions, found.ranked.tolist(), found.scores.tolist(), strict=True)
+    abstain = found.abstain(min_confidence).tolist()
+    results = []
+    for row, note in enumerate(found.notes()):
+        ranked = zip(found.ranked[row], found.scores[row].tolist(), strict=True)
+        results.append(
+            {
+                "question": questions[row],
+                "answers": [{"answer": answer, "score": score} for answer, score in ranked],
+                "calibrated": found.calibrated,
+                "abstain": abstain[row],
+                "note": note,
+            }
         )
-    ]
+    return results

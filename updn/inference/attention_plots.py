@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from updn.errors import unknown
-from updn.inference.answerer import Attention
+from updn.data.predictions import Attention
 from updn.outputs import check_output, replacing
 
 _SHOWN_SIZE = 480
@@ -21,7 +21,7 @@ _FORMATS: dict[str, dict] = {
 }
 
 
-def lit(photo: Image.Image, attention: Attention | None) -> Image.Image:
+def attention_overlay(photo: Image.Image, attention: Attention | None) -> Image.Image:
     """A small copy of the photo, dimmed where attention is low, with a frame around the region that gets most."""
     image = photo.copy()
     image.thumbnail((_SHOWN_SIZE, _SHOWN_SIZE))
@@ -41,7 +41,8 @@ def lit(photo: Image.Image, attention: Attention | None) -> Image.Image:
 
 
 def check_plot(path: str | Path, overwrite: bool, inputs: Sequence[object]) -> Path:
-    if (kind := _format(Path(path))) not in _FORMATS:
+    kind = _format(Path(path))
+    if kind not in _FORMATS:
         raise unknown("format for --plot", kind, _FORMATS)
     return check_output(path, overwrite=overwrite, inputs=inputs, signs=[_MARK.encode()], option="--plot")
 

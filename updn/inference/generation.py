@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from updn.inference.answerer import Request
-from updn.inference.hub_answerer import OtherAnswerer, Ranked
+from updn.inference.hub_answerer import HubAnswerer, Ranked
 
 MAX_NEW_TOKENS = 20
 INSTRUCTION = "Answer the question using a single word or phrase."
@@ -22,7 +22,7 @@ def tidy_answer(text: str) -> str:
     return text.strip().partition("\n")[0].strip().lower().removesuffix(".").strip()
 
 
-class Generator(OtherAnswerer):
+class Generator(HubAnswerer):
     """Decodes greedily. The confidence is the probability of the whole answer, and is not calibrated."""
 
     def __init__(self, name: str, identity: str, model: Any, processor: Any):

@@ -1,11 +1,11 @@
-"""A slow model's answers, kept as they come, so that an interrupted job goes on where it stopped."""
+"""Answerers for other people's models in Transformers. They take a photo at a time, with all its questions."""
 
 import json
 import logging
-import sqlite3
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,83 +13,35 @@ import torch
 import xxhash
 from PIL import Image
 
-from updn.cache import cache_folder
+from updn.cache import Cache
+from updn.data.predictions import Predictions
 from updn.devices import memory_advice
 from updn.errors import UpdnError, brief
-from updn.inference.answerer import Answerer, Answers, Request, label_places, rows_by_image, usable
+from updn.inference.answerer import Answerer, Request, label_places, rows_by_image, usable
 from updn.inference.image_sources import Images, Labelled
 from updn.modeling.photos import open_photo
 from updn.modeling.pipeline import best_first
 
-MEMORY_VERSION = 1
-
-Ranked = list[tuple[str, float]]
-
-
-class Memory:
-    """Answers by the hash of their photo's pixels and their question. With no `job`, nothing goes to disk.
-
-    Args:
-        job: Everything else that the answers depend on, as JSON.
-    """
-
-    def __init__(self, job: object):
-        self.recalled, self._photo, self._path = 0, b"", ":memory:"
-        if job is not None:
-            folder = cache_folder() / "answers"
-            folder.mkdir(parents=True, exist_ok=True)
-            self._path = str(folder / f"{xxhash.xxh3_128_hexdigest(json.dumps([MEMORY_VERSION, job]).encode())}.db")
-
-    def __enter__(self) -> Self:
-        try:
-            self._database = sqlite3.connect(self._path, timeout=60)
-            self._database.execute("CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, ranked TEXT)")
-        except sqlite3.Error as error:
-            raise self._error(error) from error
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._database.close()
-        if isinstance(error, sqlite3.Error):
-            raise self._error(error) from error
-
-    def _error(self, error: sqlite3.Error) -> UpdnError:
-        return UpdnError(f"Could not use the saved answers in {self._path} ({brief(error)}). It is safe to delete.")
-
-    def _key(self, question: str) -> bytes:
-        return xxhash.xxh3_128_digest(self._photo + question.encode())
-
-    def recall(self, photo: Image.Image, questions: Iterable[str]) -> dict[str, Ranked]:
-        """Turn to a photo, and give the answers that it has already."""
-        self._photo = xxhash.xxh3_128_digest(photo.tobytes(), seed=photo.width)
-        query = "SELECT ranked FROM answers WHERE key = ?"
-        rows = {text: self._database.execute(query, [self._key(text)]).fetchone() for text in questions}
-        known = {text: json.loads(row[0]) for text, row in rows.items() if row}
-        self.recalled += len(known)
-        return known
-
-    def keep(self, answers: dict[str, Ranked]) -> dict[str, Ranked]:
-        """Save answers about the photo of the last `recall`."""
-        with self._database:
-            rows = [(self._key(text), json.dumps(ranked)) for text, ranked in answers.items()]
-            self._database.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?)", rows)
-        return answers
-
-
 logger = logging.getLogger(__name__)
+
+Ranked = list[tuple[str, float]]  # One question's answers with their scores, best first.
 
 _AT_ONCE = 16  # Questions about one photo.
 _NO_LIMIT = 1 << 20
 
 
-class OtherAnswerer(Answerer):
+class HubAnswerer(Answerer):
     """`identity` changes whenever the model's answers could."""
 
     coco_pretrained = True  # Most ready VQA models are, and their files don't say.
 
     def __init__(self, name: str, identity: str, model: Any, processor: Any):
-        self.name, self.identity, self.model, self.processor = name, identity, model, processor
-        self.tokenizer, self.parameters = processor.tokenizer, model.num_parameters()
+        self.name = name
+        self.identity = identity
+        self.model = model
+        self.processor = processor
+        self.tokenizer = processor.tokenizer
+        self.parameters = model.num_parameters()
         positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or _NO_LIMIT
         self.max_tokens = min(positions, self.tokenizer.model_max_length)
 
@@ -101,33 +53,27 @@ class OtherAnswerer(Answerer):
         """How many answers `rank` gives to each question."""
         return 1
 
-    def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Answers:  # noqa: B008
-        answers = Answers.blank(len(questions), self.width(request))
-        assert answers.scores is not None
+    def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Predictions:  # noqa: B008
+        """A long job saves each answer as it comes, so that it can be resumed."""
+        predictions = Predictions.blank(len(questions), self.width(request))
         texts = questions["question"].to_pylist()
         ids = rows_by_image(questions)
-        opened = map(_opened, images.photos(ids))
-        job = [self.identity, self.width(request), request.among] if request.progress else None
-        with Memory(job) as memory:
-            for photo, rows in usable(opened, ids, images, answers, request):
-                read = {}
-                for row in rows:
-                    read[row], answers.cut[row], answers.unknown[row] = self._readable(texts[row])
-                known = memory.recall(photo, read.values())
-                new = [text for text in dict.fromkeys(read.values()) if text not in known]
-                for start in range(0, len(new), _AT_ONCE):
-                    batch = new[start : start + _AT_ONCE]
-                    known |= memory.keep(dict(zip(batch, self._rank(photo, batch, request), strict=True)))
-                for row, text in read.items():
-                    answers.ranked[row], answers.scores[row] = zip(*known[text], strict=True)
-            if memory.recalled:
-                logger.info("Reused %s answers from earlier work.", f"{memory.recalled:,}")
-        return answers
+        cache = Cache("answers" if request.progress else None)
+        for photo, rows in usable(map(_opened, images.photos(ids)), ids, images, predictions.faults, request.progress):
+            readable, *unread = zip(*(self._readable(texts[row]) for row in rows), strict=True)
+            pixels = xxhash.xxh3_128_hexdigest(photo.tobytes(), seed=photo.width)
+            scope = json.dumps([self.identity, self.width(request), request.among, pixels])
+            values = cache.values(scope, readable, partial(self._ranked_as_json, photo, request), _AT_ONCE)
+            ranked = np.array(list(map(json.loads, values)), object)
+            predictions.fill(rows, Predictions(ranked[..., 0], ranked[..., 1], unread=np.transpose(unread)))
+        if cache.reused:
+            logger.info(f"Reused {cache.reused:,} answers from earlier work.")
+        return predictions
 
-    def _rank(self, photo: Image.Image, questions: Sequence[str], request: Request) -> list[Ranked]:
+    def _ranked_as_json(self, photo: Image.Image, request: Request, questions: Sequence[str]) -> list[bytes]:
         try:
             with torch.no_grad(), memory_advice("Pass --device cpu, or free the GPU of other work."):
-                return self.rank(photo, questions, request)
+                return [json.dumps(ranked).encode() for ranked in self.rank(photo, questions, request)]
         except UpdnError:
             raise
         except Exception as error:  # Each model and processor raises its own kinds.
@@ -157,7 +103,9 @@ def _opened(labelled: Labelled) -> Image.Image | UpdnError:
         return error
 
 
-class Classifier(OtherAnswerer):
+class Classifier(HubAnswerer):
+    """A model that scores a fixed list of answers, such as ViLT."""
+
     def reachable(self) -> list[str]:
         return [label for _, label in sorted(self.model.config.id2label.items())]
 

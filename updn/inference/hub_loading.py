@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from typing import Any
 import torch
 import transformers
 from transformers import AutoModelForImageTextToText, AutoModelForVisualQuestionAnswering, AutoProcessor
@@ -14,7 +15,7 @@ from transformers.utils import cached_file
 from updn.devices import resolve_precision
 from updn.errors import UpdnError
 from updn.inference.generation import Blip, Chat, Generator
-from updn.inference.hub_answerer import Classifier, OtherAnswerer
+from updn.inference.hub_answerer import Classifier, HubAnswerer
 from updn.inference.shortcuts import DTYPES
 from updn.modeling.pretrained import fetching, load_whole
 
@@ -24,11 +25,11 @@ _AUTO_CLASSES = {
 }
 
 
-def open_other(source: str, device: torch.device, precision: str | None, trust_remote_code: bool) -> OtherAnswerer:
+def open_hub_model(source: str, config: dict[str, Any], device: torch.device, precision: str | None, trust_remote_code: bool) -> HubAnswerer:
     precision = resolve_precision(precision or "auto", device)
     with fetching(source):
-        config = transformers.PreTrainedConfig.get_config_dict(source)[0]
-        model_type, code = config.get("model_type"), config.get("auto_map", {})
+        model_type = config.get("model_type")
+        code = config.get("auto_map", {})
         auto = next((one for one, types in _AUTO_CLASSES.items() if model_type in types or one.__name__ in code), None)
         if auto is None:
             raise UpdnError(f"{source} is a {model_type!r} model, which does not answer questions about photos.")
@@ -42,11 +43,13 @@ def open_other(source: str, device: torch.device, precision: str | None, trust_r
         return auto.from_pretrained(name, **options | {"dtype": dtype})
 
     model = load_whole(load, source, trust_remote_code=trust_remote_code).to(device)
-    kind: type[OtherAnswerer]
+    kind: type[HubAnswerer]
     if not hasattr(model, "generate"):
         kind = Classifier
+    elif model_type == "blip":
+        kind = Blip
     else:
-        kind = Blip if model_type == "blip" else Chat if getattr(processor, "chat_template", None) else Generator
+        kind = Chat if getattr(processor, "chat_template", None) else Generator
     if Path(source).is_dir():
         files = sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in folder.iterdir())
         name, content = folder.resolve().name, repr(files)

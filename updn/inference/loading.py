@@ -1,4 +1,4 @@
-"""The Answerer for a file of predictions."""
+"""Pick the kind of Answerer that a name stands for."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,27 +6,35 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from updn.data.tables.prediction_files import load_predictions
+from updn.data.tables.prediction_files import read_predictions
+from updn.data.predictions import Predictions
+from updn.data.split import Split
+from updn.options import ModelOptions
+from dataclasses import replace
 from updn.data.tables.writing import FORMATS
 from updn.errors import UpdnError
-from updn.inference.answerer import Answerer, Answers, Request
+from updn.inference.answerer import Answerer, Request
 from updn.inference.image_sources import Images
 
 
 class FileAnswerer(Answerer):
-    """It must hold every question that it is asked, and needs no images. `request.progress` names the split."""
+    """A file of predictions. It must hold every question that it is asked, and needs no images."""
 
     live = False
 
     def __init__(self, path: Path, columns: Mapping[str, str] | None = None):
-        self.path, self.name, self.columns = path, path.name, columns
+        self.path = path
+        self.name = path.name
+        self.columns = columns
 
-    def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Answers:  # noqa: B008
-        found = load_predictions(self.path, questions, request.progress or "", self.columns)
-        scores, nothing = found.scores, np.zeros(len(questions))
-        if scores is not None and not ((scores >= 0) & (scores <= 1)).all():  # Logits, say, are no confidence.
-            scores = None
-        return Answers(found.ranked, scores, found.calibrated, cut=nothing, unknown=nothing)
+    def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Predictions:  # noqa: B008
+        return self.answer_split(Split("", questions), images)
+
+    def answer_split(self, split: Split, images: Images, limit: int | None = None) -> Predictions:
+        found = read_predictions(self.path, split, self.columns).take(np.arange(len(split))[:limit])
+        if found.scores is not None and not ((found.scores >= 0) & (found.scores <= 1)).all():
+            return replace(found, scores=None)  # Logits, say, are no confidence.
+        return found
 
 
 def open_answerer(
@@ -51,24 +59,22 @@ def open_answerer(
     from transformers import PreTrainedConfig
 
     from updn.devices import resolve_device
+    from updn.inference.hub_loading import open_hub_model
+    from updn.inference.updn_answerer import UpdnAnswerer
     from updn.modeling.pretrained import fetching
 
     place = resolve_device(device)
     source = str(path) if path.exists() else str(name)
     with fetching(source, "Pass a run's folder or a Hub name."):
-        model_type = PreTrainedConfig.get_config_dict(source)[0].get("model_type", "updn")
-    if model_type.startswith("updn"):
-        from updn.inference.updn_answerer import OwnAnswerer
-
-        return OwnAnswerer(name, place, precision, trust_remote_code)
-
-    from updn.inference.hub_loading import open_other
-
-    return open_other(source, place, precision, trust_remote_code)
+        config = PreTrainedConfig.get_config_dict(source)[0]
+    if config.get("model_type", "updn").startswith("updn"):
+        return UpdnAnswerer(name, place, precision, trust_remote_code)
+    return open_hub_model(source, config, place, precision, trust_remote_code)
 
 
-def open_model(name: str | Path, device: str, precision: str | None, trust_remote_code: bool) -> Answerer:
+def open_model(options: ModelOptions, precision: str | None = None) -> Answerer:
     """`open_answerer`, for new questions."""
-    if not (answerer := open_answerer(name, device, precision, trust_remote_code)).live:
-        raise UpdnError(f"{name} names a file, not a model. Pass a run's folder or a Hub name.")
+    answerer = open_answerer(options.model, options.device, precision, options.trust_remote_code)
+    if not answerer.live:
+        raise UpdnError(f"{options.model} names a file, not a model. Pass a run's folder or a Hub name.")
     return answerer

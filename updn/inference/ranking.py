@@ -10,7 +10,9 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from updn.data.batches import Examples, Wordings, to_device
-from updn.data.tables.prediction_files import Predictions
+import itertools
+from updn.data.predictions import Attention, Predictions
+from updn.modeling.inputs import VqaOutput
 from updn.devices import memory_advice
 from updn.inference.shortcuts import computing, suited
 from updn.modeling.base import VqaModel
@@ -20,14 +22,6 @@ from updn.processes import gathered, prefetched, processes
 
 _CHUNK = 16_384  # Questions whose encodings are held at once. Processes take turns by chunk.
 _BATCH = 1024
-
-
-class Best(NamedTuple):
-    """Each question's best answers, (questions, k)."""
-
-    ids: np.ndarray
-    logits: np.ndarray
-    confidence: np.ndarray
 
 
 @contextmanager
@@ -69,45 +63,51 @@ def rank(
     top_k: int = 5,
     among: Sequence[int] | None = None,
     progress: str | None = None,
+    attention: bool = False,
+    as_logits: bool = False,
 ) -> Predictions:
-    """The model's best answers to each question, `among` some if given."""
-    best = best_answers(model, examples, precision, top_k, among, progress)
-    texts = np.array([model.config.id2label[index] for index in range(model.config.num_labels)], dtype=object)
-    return Predictions(texts[best.ids], best.confidence, model.config.calibration is not None)
+    """The model's best answers to each question, `among` some if given.
 
+    The result is the same for any number of processes, and all of them get it.
 
-def best_answers(
-    model: VqaModel,
-    examples: Examples,
-    precision: str,
-    top_k: int,
-    among: Sequence[int] | None = None,
-    progress: str | None = None,
-) -> Best:
-    """The result is the same for any number of processes, and all of them get it."""
+    Args:
+        attention: Also tell where the model looked. The regions must come with their boxes.
+        as_logits: Give logits in place of confidence.
+    """
     state = processes()
+    labels = np.array([model.config.id2label[index] for index in range(model.config.num_labels)], dtype=object)
     allowed = None if among is None else torch.tensor(among, device=model.device)
-    top_k = min(top_k, model.config.num_labels if among is None else len(among))
-    chunks = _batches(np.argsort(examples.image, kind="stable"), _CHUNK)
-    mine = chunks[state.process_index :: state.num_processes]
+    predictions = Predictions.blank(len(examples), min(top_k, len(among or labels)), model.config.calibration is not None)
+    unread = np.stack([examples.cut, examples.unknown], 1)
+    chunks = _batches(np.argsort(examples.image, kind="stable"), _CHUNK)[state.process_index :: state.num_processes]
     hidden = None if progress and state.is_main_process else True
-    found = []
-    with tqdm(desc=progress, total=sum(map(len, mine)), unit=" questions", leave=False, disable=hidden) as bar:
-        for chunk in mine:
-            parts = []
-            for logits in _chunk_logits(model, examples, chunk, precision):
+    parts = []
+    with tqdm(desc=progress, total=sum(map(len, chunks)), unit=" questions", leave=False, disable=hidden) as bar:
+        for chunk in chunks:
+            best = []
+            scores = []
+            looks: list[Attention] = []
+            for inputs, output in _outputs(model, examples, chunk, precision, attention):
+                logits = output.logits
                 ids = best_first(logits, top_k) if allowed is None else allowed[best_first(logits[:, allowed], top_k)]
-                parts.append((ids, logits.gather(1, ids), model.confidence(logits, ids)))
+                best.append(ids)
+                scores.append(logits.gather(1, ids) if as_logits else model.confidence(logits, ids))
+                if attention and output.attentions is not None:
+                    boxes = inputs["visual_pos"][inputs.get("image_index", ...)]
+                    looks += map(Attention, boxes.cpu().numpy(), output.attentions.float().cpu().numpy())
                 bar.update(len(logits))
-            found.append((chunk, [torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)]))
-    best = Best(*(np.zeros((len(examples), top_k), kind) for kind in (np.int64, float, float)))
-    for chunk, values in (one for share in gathered(found) for one in share):
-        for column, part in zip(best, values, strict=True):
-            column[chunk] = part
-    return best
+            ranked = labels[torch.cat(best).cpu().numpy()]
+            confidence = torch.cat(scores).cpu().numpy()
+            parts.append((chunk, Predictions(ranked, confidence, unread=unread[chunk], attention=dict(enumerate(looks)))))
+    for chunk, part in itertools.chain.from_iterable(gathered(parts)):
+        predictions.fill(chunk, part)
+    return predictions
 
 
-def _chunk_logits(model: VqaModel, examples: Examples, chunk: np.ndarray, precision: str) -> Iterator[Tensor]:
+def _outputs(
+    model: VqaModel, examples: Examples, chunk: np.ndarray, precision: str, attention: bool
+) -> Iterator[tuple[dict[str, Tensor], VqaOutput]]:
+    """The model's inputs and output for each batch of some questions."""
     wordings, wording = np.unique(examples.wording[chunk], return_inverse=True)
     embeddings = embed_wordings(model, examples, wordings, precision) if model.separable else None
 
@@ -120,4 +120,4 @@ def _chunk_logits(model: VqaModel, examples: Examples, chunk: np.ndarray, precis
     batches = _batches(np.arange(len(chunk)), _BATCH if model.separable else _BATCH // 8)
     with inference(model, precision):
         for batch in prefetched(inputs, batches, examples.workers()):
-            yield model(**batch).logits
+            yield batch, model(**batch, output_attentions=attention)

@@ -23,7 +23,7 @@ from starlette.routing import Route
 from updn.errors import UpdnError
 from updn.inference.answerer import Answerer, Request, question_fault
 from updn.inference.ask import answer_photo, replies
-from updn.inference.attention_plots import lit
+from updn.inference.attention_plots import attention_overlay
 from updn.modeling.photos import open_photo
 from updn.pages import photo_uri, render_page
 
@@ -81,26 +81,30 @@ class Service:
         return HTMLResponse(html, headers={"Content-Security-Policy": policy})
 
     def answer(self, body: _HubBody) -> object:
-        questions, top_k = [body.inputs.question], body.parameters and body.parameters.top_k
+        questions = [body.inputs.question]
+        top_k = body.parameters and body.parameters.top_k
         if fault := question_fault(questions[0]):
             raise UpdnError(fault)
         found = answer_photo(self.answerer, _decoded(body.inputs.image), questions, Request(top_k or Request.top_k))
         (reply,) = replies(questions, found, self.min_confidence)
-        marks = ({} if reply["calibrated"] else {"calibrated": False}) | ({"note": n} if (n := reply["note"]) else {})
+        marks = {} if reply["calibrated"] else {"calibrated": False}
+        if reply["note"]:
+            marks["note"] = reply["note"]
         return [{**scored, **marks} for scored in reply["answers"]]
 
     def preview(self, body: _PageBody) -> str:
         """The photo as the model sees it, in a format that any browser shows."""
-        return photo_uri(lit(_decoded(body.image), None))
+        return photo_uri(attention_overlay(_decoded(body.image), None))
 
     def panels(self, body: _PageBody) -> str:
         lines = [line.strip() for line in body.questions.splitlines() if line.strip()]
         if not 0 < len(lines) <= MAX_QUESTIONS:
             raise UpdnError(f"Ask at most {MAX_QUESTIONS} questions at a time." if lines else "Type a question first.")
-        remarks = [(line, fault) for line in lines if (fault := question_fault(line))]
-        questions, photo = [line for line in lines if not question_fault(line)], _decoded(body.image)
+        remarks = [(line, question_fault(line)) for line in lines if question_fault(line)]
+        questions = [line for line in lines if not question_fault(line)]
+        photo = _decoded(body.image)
         found = answer_photo(self.answerer, photo, questions, Request(top_k=3, attention=True))
-        views = [lit(photo, found.attention[row]) if found.attention else None for row in range(len(questions))]
+        views = [attention_overlay(photo, found.attention[row]) if found.attention else None for row in range(len(questions))]
         panels = list(zip(replies(questions, found, self.min_confidence), views, strict=True))
         return render_page("answers.html", panels=panels, remarks=remarks, calibrated=found.calibrated)
 
@@ -126,7 +130,8 @@ class Service:
 
 
 async def _content(request: HttpRequest) -> bytearray:
-    content, chunks = bytearray(), request.stream()
+    content = bytearray()
+    chunks = request.stream()
     if int(request.headers.get("content-length", 0)) <= MAX_BODY:
         async for chunk in chunks:
             content += chunk

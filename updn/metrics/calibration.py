@@ -1,6 +1,6 @@
 """Whether confidence matches accuracy, and what is gained by answering only where it is high."""
 
-from typing import TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -8,35 +8,11 @@ BINS = 10
 COVERAGES = range(10, 101, 10)
 
 
-class Bin(TypedDict):
-    """The answers whose confidence is from `low` up to `high`. All four figures run from 0 to 1."""
-
-    low: float
-    high: float
-    confidence: float
-    accuracy: float
-    count: int
-
-
-class Calibration(TypedDict):
-    calibrated: bool  # False for a model's raw scores.
-    ece: float  # Expected calibration error, from 0 to 1.
-    bins: list[Bin]  # Those that are not empty.
-
-
-class Coverage(TypedDict):
-    """Answering `coverage` percent of the questions, from `min_confidence` up, scores `accuracy` percent on them."""
-
-    min_confidence: float
-    coverage: float
-    accuracy: float | None
-
-
-def calibration(confidence: np.ndarray, scores: np.ndarray, calibrated: bool) -> Calibration:
-    """Compare each best answer's `confidence` with its score, in ten bins of equal width."""
+def calibration(confidence: np.ndarray, scores: np.ndarray, calibrated: bool) -> dict[str, Any]:
+    """The expected calibration error, and each of ten bins of equal width that is not empty. Figures run from 0 to 1."""
     place = np.minimum((confidence * BINS).astype(int), BINS - 1)
     counts, expected, found = (np.bincount(place, values, BINS) for values in (None, confidence, scores))
-    bins: list[Bin] = [
+    bins = [
         {
             "low": index / BINS,
             "high": (index + 1) / BINS,
@@ -50,12 +26,13 @@ def calibration(confidence: np.ndarray, scores: np.ndarray, calibrated: bool) ->
     return {"calibrated": calibrated, "ece": float(np.abs(expected - found).sum() / len(scores)), "bins": bins}
 
 
-def coverage(answered: np.ndarray, scores: np.ndarray, min_confidence: float) -> Coverage:
+def coverage(answered: np.ndarray, scores: np.ndarray, min_confidence: float) -> dict[str, Any]:
+    """The share of the questions that are `answered`, and the accuracy on them, in percent."""
     accuracy = 100 * float(scores[answered].mean()) if answered.any() else None
     return {"min_confidence": min_confidence, "coverage": 100 * float(answered.mean()), "accuracy": accuracy}
 
 
-def coverage_curve(confidence: np.ndarray, scores: np.ndarray) -> list[Coverage]:
+def coverage_curve(confidence: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
     """Accuracy on the most confident tenth, two tenths and so on. Equal confidences are never parted."""
     ranked = np.sort(confidence)[::-1]
     thresholds = dict.fromkeys(float(ranked[-(-len(ranked) * percent // 100) - 1]) for percent in COVERAGES)

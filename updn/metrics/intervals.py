@@ -52,19 +52,6 @@ def accuracy_interval(images: np.ndarray, scores: np.ndarray) -> list[float]:
     ]
 
 
-def accuracy_intervals(table: pa.Table, scores: np.ndarray) -> dict[str, Any]:
-    """Intervals of accuracy in percent, overall and by answer and question type."""
-    images = categories(table["image_id"])[1]
-    intervals: dict[str, Any] = {"accuracy": accuracy_interval(images, scores)}
-    for column in "answer_type", "question_type":
-        names, codes = categories(table[column])
-        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-        intervals[f"by_{column}"] = {
-            name: accuracy_interval(images[rows], scores[rows]) for name, rows in zip(names, groups, strict=True)
-        }
-    return intervals
-
-
 def _count(images: np.ndarray) -> int:
     return int(np.count_nonzero(np.bincount(images)))
 

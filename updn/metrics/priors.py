@@ -9,7 +9,7 @@ import pyarrow as pa
 from updn.metrics.accuracy import categories, summarize
 from updn.metrics.normalization import fold_answer
 from updn.metrics.references import References
-from updn.metrics.results import CONTROLS, Headline, SplitResult
+from updn.metrics.results import BASELINES, Headline, SplitResult
 
 # For each question type, its most frequent answers with their shares, most frequent first.
 Priors = dict[str, dict[str, float]]
@@ -66,7 +66,7 @@ def control_accuracies(
     prior = scores([answers[0] for answers in ranked])
     inverse = scores([other or answers[-1] for other, answers in zip(opposite, ranked, strict=True)])
     tossed = np.array([other is not None for other in opposite])[codes]
-    return dict(zip(CONTROLS, (prior, inverse, np.where(tossed, (prior + inverse) / 2, prior)), strict=True))
+    return dict(zip(BASELINES, (prior, inverse, np.where(tossed, (prior + inverse) / 2, prior)), strict=True))
 
 
 def control_scores(table: pa.Table, priors: Priors, references: References | None = None) -> dict[str, Headline]:

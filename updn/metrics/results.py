@@ -3,8 +3,14 @@
 from typing import Any, TypedDict
 
 ANSWER_TYPES = ("yes/no", "number", "other")
-CONTROLS = {"prior": "training prior", "inverse_prior": "inverse prior", "coin_toss": "coin toss on yes/no"}
+# The answerers that use no model and no photo, by their key under "controls".
+BASELINES = {"prior": "training prior", "inverse_prior": "inverse prior", "coin_toss": "coin toss on yes/no"}
 FEW = 30  # A figure from fewer questions than this is shown with its count.
+RIGHT = 0.5  # An answer counts as right from this score up.
+
+
+def shown_count(count: int | None) -> str:
+    return f" (n={count})" if count is not None and count < FEW else ""
 
 
 class Headline(TypedDict):
@@ -12,11 +18,6 @@ class Headline(TypedDict):
 
     accuracy: float
     by_answer_type: dict[str, float]
-
-
-class SliceResult(Headline):
-    count: int
-    count_by_answer_type: dict[str, int]
 
 
 class DataSource(TypedDict, total=False):
@@ -47,7 +48,7 @@ class SplitResult(TypedDict, total=False):
     count_by_question_type: dict[str, int]
     normalized_accuracy: float  # Under a rule that compares answers as spelled: the accuracy if it did not.
     controls: dict[str, Headline]
-    slices: dict[str, SliceResult]
+    slices: dict[str, "SplitResult"]
     benchmark: dict[str, float]  # The figures that the rule's benchmark reports.
     left_out: int  # Questions that the rule does not score.
     skipped: int  # Bad rows that `--skip-bad` left out.
@@ -58,5 +59,17 @@ class SplitResult(TypedDict, total=False):
     reachable: float  # The accuracy of the best choice among the model's answers.
     seen_in_training: int
     data: DataSource
-    swapped_images: Headline
     intervals: dict[str, Any]
+    slice_intervals: dict[str, list[float]]
+    # From `evaluate`:
+    limited_from: int  # The size of the whole split, where `limit` took less.
+    without_image: int  # Questions that `skip_bad` left out for their image.
+    calibration: dict[str, Any]
+    coverage: list[dict[str, Any]]
+    answered: dict[str, Any]  # The coverage at which the model does not abstain.
+    # From probes:
+    swapped_images: Headline
+    over_swapped: Difference
+    question_type_only: dict[str, Any]
+    keyword_similarity: dict[str, Any]
+    rephrasings: dict[str, Any]

@@ -1,161 +1,163 @@
-"""The report's charts, defined once for the page and for a paper.
+"""What each of the report's charts shows, or why it can't be drawn."""
 
-A chart is a set of panels, each as wide as a phone's screen. The page lays them out side by side where there is room.
-"""
-
-import colorsys
-import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
-import altair as alt
 import numpy as np
-import vl_convert
-from PIL import ImageColor
 
-from updn.metrics.priors import Priors
+from updn.data.question_types import NO_TYPE
+from updn.data.split import HOLDOUT
+from updn.errors import UpdnError
+from updn.evaluation.leaderboard import Leaderboard
+from updn.metrics.priors import Priors, top_answers
+from updn.metrics.references import categories
+from updn.metrics.results import BASELINES, shown_count
+from updn.outputs import read_json
+from updn.report.panels import Colours, Panel, Point, lines_panel, points_panel, shares_panel
 
-Panel = alt.LayerChart | alt.FacetChart  # What `alt.layer` gives.
-Colours = Mapping[str, str]  # By model.
-
-_WIDTH, _LABEL_LETTERS, _LINE = 350, 21, 13
-_GREY = "#888888"
-# Each stands out on white and on black.
-_PALETTE = [
-    "#3f7fd0", "#e8820c", "#2fa05a", "#d6454b", "#9467d6", "#17a5b5", "#d863b0", "#a47148", "#9aa519", "#6b7f99",
-    "#72b3f0", "#d9ae1a", "#72c98a", "#f08f80", "#bba0ee", "#0d8571", "#b8327c", "#b85a12", "#5f8418", "#5f5fe8",
-]  # fmt: skip
-_PALE = "#d9d2ec", "#d3e8c9", "#f3cfd2", "#ece9b9", "#bfe5dd", "#e3d3c6"
-_YES_NO = {"yes": "#c3dcf0", "no": "#f6dab2"}
+_MOST_TYPES = 6
+_FEWEST_OF_A_TYPE = 5
 
 
-class Point(NamedTuple):
-    label: str
-    value: float
-    low: float | None = None
-    high: float | None = None
+class Chart(NamedTuple):
+    panels: list[Panel]
+    legend: Colours = {}
 
 
-def model_colours(names: Iterable[str]) -> dict[str, str]:
-    def further(place: int) -> str:
-        return "#" + bytes(int(255 * part) for part in colorsys.hls_to_rgb(place * 0.382 % 1, 0.5, 0.55)).hex()
-
-    return {name: _PALETTE[n] if n < len(_PALETTE) else further(n) for n, name in enumerate(dict.fromkeys(names))}
-
-
-def page_svg(panel: Panel) -> str:
-    """Text and lines take the colour of the page's text, so one drawing serves light and dark."""
-    config = _config("currentColor") | {"legend": {"disable": True}}  # The page has one for all panels.
-    spec = panel.to_dict(validate=False) | {"config": config, "background": None, "width": _WIDTH}
-    return vl_convert.vegalite_to_svg(spec | {"autosize": {"type": "fit-x", "contains": "padding"}})
+def _chart(panels: list[Panel], reason: str, legend: Colours | None = None) -> Chart:
+    """`reason` is why there are no panels, if there are none."""
+    if not panels:
+        raise UpdnError(reason)
+    return Chart(panels, legend or {})
 
 
-def paper_files(panels: Sequence[Panel]) -> dict[str, bytes]:
-    """The whole chart, by suffix."""
-    whole = alt.concat(*(panel.properties(width=220) for panel in panels), columns=3 if len(panels) % 3 == 0 else 2)
-    svg = vl_convert.vegalite_to_svg(whole.to_dict(validate=False) | {"config": _config("#111111")})
-    return {"svg": svg.encode(), "pdf": vl_convert.svg_to_pdf(svg)}
+def _headline_figures(board: Leaderboard) -> dict[str, str]:
+    titles = {split: f"{split} (training priors)" if split == HOLDOUT else split for split in board.ranked_by}
+    if titles:
+        titles[f"{board.ranked_by[-1]}/other"] = f"{board.ranked_by[-1]}, other answers"
+    return {figure: title + shown_count(board.count(figure)) for figure, title in titles.items() if board.count(figure)}
 
 
-def _config(ink: str) -> dict[str, Any]:
-    text = {"labelColor": ink, "titleColor": ink, "labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal"}
-    lines = {"gridColor": _GREY, "gridOpacity": 0.2, "domainColor": _GREY, "tickColor": _GREY}
-    return {
-        "font": "Liberation Sans, Arial, Helvetica, sans-serif",
-        "view": {"stroke": None},
-        "axis": text | lines | {"labelLimit": 0, "tickCount": 5},
-        "legend": text | {"orient": "bottom", "columns": 4, "labelLimit": 0, "symbolLimit": 0, "symbolOpacity": 1},
-        "title": {"color": ink, "fontSize": 13, "anchor": "start", "limit": _WIDTH - 10},
-        "mark": {"aria": False},  # The tables hold the same figures.
+def accuracy(board: Leaderboard, colours: Colours) -> Chart:
+    panels = []
+    for figure, title in _headline_figures(board).items():
+        name, _, group = figure.partition("/")
+        points = []
+        for model in (board.models[ranked] for ranked in board.ranking if figure in board.figures[ranked]):
+            bounds = []
+            with suppress(UpdnError):  # Without the data, there is only the dot.
+                split = model.runs[0].split(name)
+                bounds = split.interval(model.scores(split), group) if group in split.groups else []
+            points.append(Point(model.marked, board.mean(model.name, figure), *bounds))
+        baselines = {label: board.baseline(baseline, figure) for baseline, label in BASELINES.items()}
+        points += [Point(label, value) for label, value in baselines.items() if value is not None]
+        panels.append(points_panel(title, "accuracy, %", points, colours))
+    return _chart(panels, "No split was scored.")
+
+
+def differences(board: Leaderboard, colours: Colours) -> Chart:
+    if len(board.models) < 2:
+        raise UpdnError("There is only one model.")
+    bases = set(map(board.base, board.models))
+    axis = f"points above {bases.pop()[:24] if len(bases) == 1 else 'its base'}"
+    panels = []
+    for figure, title in _headline_figures(board).items():
+        found = {board.models[name].marked: board.difference(name, board.base(name), figure) for name in board.ranking}
+        points = [Point(label, one["difference"], one["low"], one["high"]) for label, one in found.items() if one]
+        if points:
+            panels.append(points_panel(title, axis, points, colours, zero=True))
+    return _chart(panels, "Pairing needs the data, and the models' answers to the same questions.")
+
+
+def priors(board: Leaderboard, colours: Colours) -> Chart:
+    if board.test is None:
+        raise UpdnError("There is no test split.")
+    split, models = board.answering(board.test)
+    types, codes = categories(split.scored.table["question_type"])
+    common = Counter(dict(zip(types, np.bincount(codes).tolist(), strict=True))).most_common()
+    kinds = [kind for kind, count in common if kind != NO_TYPE and count >= _FEWEST_OF_A_TYPE][:_MOST_TYPES]
+    normal = cache(split.scored.references.normalize)
+
+    def merged(shares: Iterable[tuple[str, float]]) -> dict[str, float]:
+        """One share for all spellings of an answer."""
+        total: dict[str, float] = {}
+        for answer, share in shares:
+            total[normal(answer)] = total.get(normal(answer), 0) + share
+        return total
+
+    def shares(answers: np.ndarray) -> Priors:
+        """Of (seeds, questions) answers."""
+        counts = {kind: Counter(answers[:, codes == types.index(kind)].flat) for kind in kinds}
+        return {kind: merged((text, n / given.total()) for text, n in given.items()) for kind, given in counts.items()}
+
+    truth = top_answers(split.scored.references)
+    bars = {"training": {kind: merged(split.priors.get(kind, {}).items()) for kind in kinds}} if split.priors else {}
+    bars[f"{board.test} (truth)"] = shares(np.array([truth], object))
+    for model in models:
+        bars[model.marked] = shares(np.stack([seed.ranked[split.counted, 0] for seed in model.predictions(split)]))
+    # An answer that only one image has may be private, such as a name.
+    seen = Counter(answer for answer, _ in set(zip(map(normal, truth), split.scored.images.tolist(), strict=True)))
+    named = {answer for answer, images in seen.items() if images > 1}
+    return _chart([shares_panel(kind, bars, named) for kind in kinds], "No type of question is frequent enough.")
+
+
+def similarity(board: Leaderboard, colours: Colours) -> Chart:
+    histograms: dict[str, dict[str, list[Any]]] = {"keywords": {}, "rephrasings": {}}  # By model, each seed's.
+    for model in board.models.values():
+        for run in model.runs:
+            keywords = run.probes.get("splits", {}).get(board.test or HOLDOUT, {}).get("keyword_similarity")
+            rephrasings = run.probes.get("rephrasings", {}).get("similarity")
+            for by_model, found in zip(histograms.values(), (keywords, rephrasings), strict=True):
+                if found and found["count"]:
+                    by_model.setdefault(model.marked, []).append(found["histogram"])
+    panels = []
+    for other, by_model in histograms.items():
+        counts = {name: np.array(seeds) for name, seeds in by_model.items()}
+        if counts:
+            used = np.vstack(list(counts.values())).sum(0)
+            edges = np.linspace(-1, 1, len(used) + 1)
+            first = min(int(np.argmax(used > 0)), len(used) // 2)
+            middles = ((edges[1:] + edges[:-1])[first:] / 2).tolist()
+            lines = {name: (middles, 100 * one[:, first:] / one.sum(1)[:, None]) for name, one in counts.items()}
+            panels.append(lines_panel(f"a question and its {other}", ("cosine similarity", "questions, %"), lines, colours))
+    legend = {name: colours[name] for by_model in histograms.values() for name in by_model}
+    return _chart(panels, "No model was probed, or none has an encoder for questions alone.", legend)
+
+
+def lengths(board: Leaderboard, colours: Colours) -> Chart:
+    probed = [run.probes for model in board.models.values() for run in model.runs if run.probes]
+    found = next((probes["rephrasings"] for probes in probed if "rephrasings" in probes), None)
+    if not found:
+        raise UpdnError("The scored splits have no rephrasings." if probed else "No model was probed.")
+    sides = {"originals": found["ori"]["lengths"], "rephrasings": found["rep"]["lengths"]}
+    words = range(1, max(int(length) for counts in sides.values() for length in counts) + 2)
+    lines = {
+        name: (words, np.array([[100 * counts.get(str(n), 0) / sum(counts.values()) for n in words]]))
+        for name, counts in sides.items()
     }
+    greys = {"originals": "#6f6f6f", "rephrasings": "#b9b09a"}
+    return Chart([lines_panel("length of a question", ("words", "questions, %"), lines, greys)], greys)
 
 
-def _data(rows: Iterable[Mapping[str, Any]]) -> alt.Chart:
-    return alt.Chart({"values": list(rows)})
+def curves(board: Leaderboard, colours: Colours) -> Chart:
+    by_model = {
+        model.marked: [read_json(run.folder.curve) for run in model.runs]
+        for model in board.models.values()
+        if all(run.folder.curve.is_file() for run in model.runs)
+    }
+    panels = []
+    for key, title, axis in ("loss", "training loss", "loss"), ("holdout_accuracy", HOLDOUT, "accuracy, %"):
+        lines = {
+            name: (range(1, len(seeds[0]) + 1), np.array([[point[key] for point in seed] for seed in seeds]))
+            for name, seeds in by_model.items()
+            if all(key in point for seed in seeds for point in seed)
+        }
+        if lines:
+            panels.append(lines_panel(title, ("epoch", axis), lines, colours))
+    return _chart(panels, "No model here has a record of its training.", {name: colours[name] for name in by_model})
 
 
-def _rows(labels: Sequence[str], least: int) -> tuple[list[str], alt.Y, int]:
-    """Labels broken into lines, the axis that lists them in order, and the height that they need."""
-    broken = ["\n".join(textwrap.wrap(label, _LABEL_LETTERS)) for label in labels]
-    axis = alt.Axis(title=None, ticks=False, domain=False, labelPadding=6, labelExpr="split(datum.label, '\\n')")
-    axis.labelOffset = {"expr": f"-{_LINE / 2} * (length(split(datum.label, '\\n')) - 1)"}
-    lines = [label.count("\n") + 1 for label in broken]
-    step = max([least, *(_LINE * (upper + lower) // 2 + 4 for upper, lower in pairwise(lines))])
-    return broken, alt.Y("row:N", scale=alt.Scale(domain=broken), axis=axis), len(labels) * step
-
-
-def points_panel(title: str, axis: str, points: Sequence[Point], colours: Colours, zero: bool = False) -> Panel:
-    """A dot and its interval for each model. Any other label is a control, drawn as a grey diamond."""
-    labels, y, height = _rows([point.label for point in points], 20)
-    base = _data(
-        point._asdict()
-        | {"row": row, "colour": colours.get(point.label, _GREY)}
-        | {"shape": "circle" if point.label in colours else "diamond"}
-        for row, point in zip(labels, points, strict=True)
-    ).encode(y=y, color=alt.Color("colour:N", scale=None))
-    scale = alt.Scale(zero=zero, padding=8)
-    layers = [
-        base.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", scale=scale, title=axis), x2="high:Q"),
-        base.mark_point(filled=True, size=70, opacity=1).encode(
-            x=alt.X("value:Q", scale=scale, title=axis), shape=alt.Shape("shape:N", scale=None)
-        ),
-    ]
-    line = _data([{"zero": 0}]).mark_rule(color=_GREY, strokeDash=[4, 3]).encode(x=alt.X("zero:Q", title=axis))
-    return alt.layer(*[line] * zero, *layers, title=title, height=height)
-
-
-def shares_panel(kind: str, bars: Mapping[str, Priors], named: set[str]) -> Panel:
-    """For one question type, each bar's most frequent answers among those that may be `named`."""
-    shares = [priors.get(kind, {}) for priors in bars.values()]
-    peak = {answer: max(one.get(answer, 0) for one in shares) for one in shares for answer in one if answer in named}
-    answers = sorted(peak, key=lambda answer: (-peak[answer], answer))[: len(_PALE)]
-    labels, y, height = _rows(list(bars), 19)
-    parts = []
-    for row, one in zip(labels, shares, strict=True):
-        ends = np.cumsum([0, *(100 * one.get(answer, 0) for answer in answers)]).tolist()
-        for place, (answer, start, end) in enumerate(zip(answers, ends, ends[1:], strict=False)):
-            text = answer if end - start > 3 * len(answer) + 2 else ""
-            drawn = {"start": start, "end": end, "middle": (start + end) / 2, "text": text}
-            parts.append(drawn | {"row": row, "colour": _answer_colour(answer, place)})
-    scale, base = alt.Scale(domain=[0, 100]), _data(parts).encode(y=y)
-    x = alt.X("start:Q", scale=scale, axis=None)
-    whole = _data({"row": row, "start": 0, "end": 100} for row in labels).encode(y=y, x=x, x2="end:Q")
-    return alt.layer(
-        whole.mark_bar(color=_GREY, opacity=0.18),
-        base.mark_bar().encode(color=alt.Color("colour:N", scale=None), x=x, x2="end:Q"),
-        base.mark_text(fontSize=11, color="#111111").encode(x=alt.X("middle:Q", axis=None), text="text:N"),
-        title=f"“{kind} …”",
-        height=height,
-    )
-
-
-def _answer_colour(answer: str, place: int) -> str:
-    """A pale colour, unlike any model's. An answer that names one gets that one, so that "red" is never green."""
-    if answer not in ImageColor.colormap:
-        return _YES_NO.get(answer, _PALE[place])
-    return "#" + bytes(int(0.35 * part + 160) for part in ImageColor.getrgb(answer)[:3]).hex()
-
-
-def lines_panel(
-    title: str, axes: tuple[str, str], lines: Mapping[str, tuple[Sequence[float], np.ndarray]], colours: Colours
-) -> Panel:
-    """For each name, its x values and its y values (seeds, x): their mean, in a band from lowest to highest."""
-    base = _data(
-        {"name": name, "x": float(x), "y": float(y.mean()), "low": float(y.min()), "high": float(y.max())}
-        for name, (xs, ys) in lines.items()
-        for x, y in zip(xs, ys.T, strict=True)
-    )
-    steps = sorted({x for xs, _ in lines.values() for x in xs})
-    ticks = {"values": steps[:: len(steps) // 8 + 1], "format": "d"} if all(isinstance(x, int) for x in steps) else {}
-    x = alt.X("x:Q", title=axes[0], scale=alt.Scale(zero=False, nice=False), axis=ticks)
-    scale = alt.Scale(domain=list(lines), range=[colours[name] for name in lines])
-    base, free = base.encode(x=x, color=alt.Color("name:N", scale=scale, title=None)), alt.Scale(zero=False)
-    return alt.layer(
-        base.mark_area(opacity=0.15).encode(y=alt.Y("low:Q", scale=free, title=axes[1]), y2="high:Q"),
-        base.mark_line(strokeWidth=1.8, point=any(len(xs) == 1 for xs, _ in lines.values())).encode(
-            y=alt.Y("y:Q", scale=free, title=axes[1])
-        ),
-        title=title,
-        height=190,
-    )
+CHARTS = {draw.__name__: draw for draw in (accuracy, differences, priors, similarity, lengths, curves)}

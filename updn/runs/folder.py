@@ -5,14 +5,35 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from filelock import FileLock, Timeout
 
+from updn import compat
 from updn.configuration.origin import EXTRACTOR_FOLDER
 from updn.errors import UpdnError, brief
-from updn.outputs import read_json, replace_files, replacing, write_json
-from updn.runs.record import RUN_VERSION, RunRecord
+from updn.outputs import check_folder, read_json, replace_files, replacing, write_json
+from updn.runs.record import RUN_VERSION, RunIdentity, RunRecord
+
+
+class RunInputs(NamedTuple):
+    """Where a run's data and photos are, and how they are read. These paths stay in its private folder."""
+
+    data: str
+    eval_data: list[str]
+    features: str | None
+    images: str | None
+    column: dict[str, str]
+    skip_bad: bool
+
+    def located(self) -> dict[str, Any]:
+        """With local paths in full, so that they are found from any folder."""
+
+        def full(source: str | None) -> str | None:
+            return str(Path(source).expanduser().resolve()) if source and Path(source).expanduser().exists() else source
+
+        paths = {name: full(getattr(self, name)) for name in ("data", "features", "images")}
+        return self._asdict() | paths | {"eval_data": list(map(full, self.eval_data))}
 
 
 class RunFolder:
@@ -39,10 +60,15 @@ class RunFolder:
     def checkpoint(self) -> Path:
         return self.work / "checkpoint.pt"
 
-    def begun_in_version_1(self) -> dict[str, Any] | None:
-        """The identity of an unfinished run of format version 1."""
-        begun = read_json(self.settings) if self.checkpoint.exists() and self.work == self.private else {}
-        return begun["identity"] if begun.get("format_version") == 1 else None
+    @property
+    def begun(self) -> RunIdentity:
+        """The identity and the seed of the run in progress, if there is one."""
+        return self._identity(self.work)
+
+    def _identity(self, folder: Path) -> RunIdentity:
+        path = folder / self.settings.name
+        settings = compat.run_settings(read_json(path, RUN_VERSION)) if path.is_file() else {}
+        return RunIdentity(settings.get("identity", {}))
 
     def predictions(self, split: str) -> Path:
         return self.private / "predictions" / f"{split}.json"
@@ -54,7 +80,10 @@ class RunFolder:
     def record(self) -> RunRecord:
         if not self.finished:
             raise UpdnError(f"{self.path} is not a finished run: it has no results.json.")
-        return read_json(self.results, RUN_VERSION)
+        return cast(RunRecord, compat.run_record(read_json(self.results, RUN_VERSION), self._identity(self.private)))
+
+    def read_probes(self) -> dict[str, Any]:
+        return compat.run_probes(read_json(self.probes, RUN_VERSION), self.record()) if self.probes.is_file() else {}
 
     @property
     def scoring_precision(self) -> str:
@@ -63,57 +92,44 @@ class RunFolder:
 
     def require_free(self, overwrite: bool) -> None:
         """Refuse a folder that holds anything but an unfinished run or, if asked, a finished one."""
-        ours = self.settings.is_file() or self._lock.exists()
-        others = self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir()))
-        only_private = self.private.is_dir() and [*self.path.rglob("*")] == [self.private]
-        if self.finished and not overwrite:
-            raise UpdnError(f"{self.path} is a finished run. Choose another --output, or pass --overwrite.")
-        if others and not ours and not only_private:
-            raise UpdnError(f"{self.path} exists and is not a run. Choose a new or empty folder as --output.")
+        only_private = self.private.is_dir() and list(self.path.rglob("*")) == [self.private]
+        begun = self.settings.is_file() or self._lock.exists() or only_private
+        check_folder(self.path, "run", self.results.name, overwrite, begun)
 
     @contextmanager
-    def writing(self, identity: dict[str, object], options: dict[str, object], overwrite: bool) -> Iterator[None]:
-        """Become the folder's only writer. A run that was begun there must have the same `identity`."""
+    def writing(self, identity: RunIdentity, inputs: RunInputs, overwrite: bool) -> Iterator[None]:
+        """Become the folder's only writer. A run that was begun there must have the same `identity` and seed."""
         self.private.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self._lock, timeout=0)
         try:
-            lock.acquire()
+            lock = FileLock(self._lock, timeout=0).acquire()
         except Timeout:
             raise UpdnError(f"Another process is training in {self.path}.") from None
-        try:
+        with lock:
             self.require_free(overwrite)
-            changed = self._changes(identity)
-            if changed and not overwrite and self.checkpoint.exists():
+            begun = self.begun
+            changes = []
+            for name in identity.differences(begun):
+                before, now = begun.shown(name), identity.shown(name)
+                changes.append(f"{name} was {before}, not {now}" if before and now else f"{name} has other content")
+            if changes and not overwrite and self.checkpoint.exists():
                 raise UpdnError(
-                    f"{self.path} was begun with other settings: {changed}. "
-                    "Run the first command again to go on, or pass --overwrite to start afresh."
+                    f"{self.path} was begun with other settings: {'; '.join(changes)}. "
+                    "Run the first command again to resume it, or pass --overwrite to start afresh."
                 )
-            if changed:  # Otherwise the same command with --overwrite resumes its own work.
+            if changes:  # Otherwise the same command with --overwrite resumes its own work.
                 self.checkpoint.unlink(missing_ok=True)
                 shutil.rmtree(self.work / "logs", ignore_errors=True)
             for leftover in self.private.rglob(".*.partial"):
                 leftover.unlink()
-            begun = {"format_version": 1 if self.begun_in_version_1() else RUN_VERSION}
-            write_json(self.work / "settings.json", begun | {"identity": identity, "options": options})
+            settings = {"format_version": RUN_VERSION, "identity": identity, "options": inputs.located()}
+            write_json(self.work / self.settings.name, settings)
             yield
-        finally:
-            lock.release()
-
-    def _changes(self, identity: dict[str, object]) -> str:
-        if not (settings := self.work / "settings.json").is_file():
-            return ""
-        before, changes = identity | read_json(settings, RUN_VERSION)["identity"], []
-        dropped = {name: None for name, value in before.items() if value and name not in identity}
-        for name, value in (json.loads(json.dumps(identity)) | dropped).items():
-            if before[name] != value:
-                hashed = isinstance(value, dict) and "hash" in value
-                changes.append(f"{name} has other content" if hashed else f"{name} was {before[name]}, not {value}")
-        return "; ".join(changes)
 
     @contextmanager
     def staging(self) -> Iterator["RunFolder"]:
         """A folder to write the finished run to. Once it is whole, its files take the place of any earlier run's."""
-        new, replacing_logs = RunFolder(self._staged), self.work != self.private
+        new = RunFolder(self._staged)
+        replacing_logs = self.work != self.private
         for leftover in [*new.path.glob("*"), *new.private.glob("*/*")]:
             if leftover.is_file() and "logs" not in leftover.relative_to(new.path).parts:
                 leftover.unlink()
@@ -157,5 +173,5 @@ class RunFolder:
         except Exception as error:  # A damaged archive raises many kinds.
             raise UpdnError(f"{self.checkpoint} is damaged ({brief(error)}). Delete it to start afresh.") from error
         if state["format_version"] > RUN_VERSION:
-            raise UpdnError(f"{self.checkpoint} is from a newer updn. Upgrade updn to go on with it.")
+            raise UpdnError(f"{self.checkpoint} is from a newer updn. Upgrade updn to resume it.")
         return state

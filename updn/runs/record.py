@@ -1,11 +1,32 @@
-"""The record of a run, which becomes `results.json` and the model card. It holds no local path."""
+"""The record of a run, which becomes `results.json` and the model card, and its identity. It holds no local path."""
 
-from typing import Any, NotRequired, TypedDict
+import json
+from typing import Any, TypedDict
 
 from updn.configuration.origin import Origin
 from updn.metrics.results import DataSource, Difference, SplitResult
 
-RUN_VERSION = 2
+RUN_VERSION = 3
+
+
+class RunIdentity(dict[str, Any]):
+    """What makes two runs the same run, but for the seed. Resuming, studies and comparisons all go by it.
+
+    An option is None where it has its default, and an input's content is `{"hash": ...}`. A part that is missing is
+    not known: an older release did not record it, or it takes the data to tell.
+    """
+
+    def differences(self, other: dict[str, Any]) -> list[str]:
+        """The parts that both know, and in which they differ."""
+        ours, theirs = json.loads(json.dumps([self, other]))
+        return [name for name in ours if name in theirs and ours[name] != theirs[name]]
+
+    def shown(self, name: str) -> str | None:
+        """A part as text, unless it is a content."""
+        value = self.get(name)
+        if isinstance(value, dict):
+            return None if "hash" in value else ", ".join(f"{key}={item}" for key, item in value.items())
+        return "default" if value is None else str(value)
 
 
 class WordVectors(TypedDict, total=False):
@@ -16,15 +37,8 @@ class WordVectors(TypedDict, total=False):
     hash: str
 
 
-class Environment(TypedDict):
-    device: str
-    processes: int
-    precision: str
-    versions: dict[str, str]
-
-
 class Verdict(TypedDict):
-    """How far the model is above two controls, on the holdout or else on the first scored split."""
+    """How far the model is above two baselines, on the holdout or else on the first scored split."""
 
     split: str
     over_prior: Difference
@@ -32,29 +46,28 @@ class Verdict(TypedDict):
 
 
 class RunRecord(TypedDict):
-    """Fields that are not required are missing from the runs of 0.1.0."""
-
     format_version: int
     variant: str  # A row of the variant table, or a plug-in's `FILE.py:CLASS`.
+    description: str  # Of the variant.
     model_type: str
     parameters: int
     objective: str
+    plugins: dict[str, str]  # For "variant" and "objective", the hash of the plug-in's code.
     seed: int
     recipe: dict[str, Any]
     options: dict[str, Any]  # Those that differ from their defaults.
     command: str
+    identity: dict[str, Any]  # A `RunIdentity`.
     base_model: DataSource | None
     coco_pretrained: bool
     data: DataSource
     answers: int
     max_question_length: int
     features: Origin
+    store: str | None  # The digest of the features that the run read.
     word_vectors: WordVectors | None
-    environment: Environment
+    environment: dict[str, Any]
     training_seconds: float
+    calibrated: bool
+    verdict: Verdict | None
     splits: dict[str, SplitResult]
-    description: NotRequired[str]  # Of the variant.
-    store: NotRequired[str]  # The digest of the features that the run read.
-    plugins: NotRequired[dict[str, str]]  # For "variant" and "objective", the hash of the plug-in's code.
-    calibrated: NotRequired[bool]
-    verdict: NotRequired[Verdict | None]

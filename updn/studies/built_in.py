@@ -1,13 +1,16 @@
 """The studies that reproduce papers, and the figures that the objectives' authors published."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from updn.configuration.variants import VARIANTS
 from updn.errors import UpdnError
-from updn.studies.grids import Options
-from updn.studies.plans import SEEDS, Entry, Outsider, Plan, TablePlan, parse_plan
+from updn.evaluation.comparison_tables import TablePlan
+from updn.evaluation.leaderboard import Leaderboard
+from updn.studies.plans import Options, Plan, PlannedModel, parse_plan
 from updn.text import slug
+from updn.text_tables import Table
 from updn.training.arguments import read_yaml
 
 
@@ -45,50 +48,63 @@ _PAPER_TABLES = {
 BUILT_IN = ("question-encoders", *(f"table{number}" for number in _PAPER_TABLES), "rephrasings", "methods")
 
 
-def read_plan(study: str | Path | dict[str, Any], overrides: Options | None = None) -> Plan:
+def read_plan(study: str | Path | dict[str, Any], overrides: Options) -> Plan:
     if isinstance(study, dict):
-        return parse_plan("study", study, "The study", Path(), overrides or {})
-    if (path := Path(study).expanduser()).is_file():
-        return parse_plan(slug(path.stem), read_yaml(path), str(study), path.parent, overrides or {})
+        return parse_plan("study", study, Path(), overrides)
+    path = Path(study).expanduser()
+    if path.is_file():
+        content = read_yaml(path)
+        try:
+            return parse_plan(slug(path.stem), content, path.parent, overrides)
+        except UpdnError as error:
+            raise UpdnError(f"{study}: {error}") from None
     if study not in BUILT_IN:
         raise UpdnError(f"{study} is not a YAML file or a built-in study ({', '.join(BUILT_IN)}).")
-    return _methods() if study == "methods" else _rephrasings() if study == "rephrasings" else _encoders(str(study))
+    if study == "methods":
+        return _methods()
+    return _rephrasings() if study == "rephrasings" else _encoders(str(study))
 
 
 def _encoders(name: str) -> Plan:
-    numbers = list(_PAPER_TABLES) if name == "question-encoders" else [int(name.removeprefix("table"))]
-    tables: list[TablePlan] = []
-    for number in numbers:
-        title, kind = _PAPER_TABLES[number]
-        rows = sorted(
-            (v.name for v in VARIANTS.values() if number in v.tables), key=lambda row: row == "gat" and number != 8
-        )
-        tables.append((f"Table {number}: {title}", rows, kind))
-        if number == 1:
-            tables.append(("Table 1: overall", rows, "accuracy"))
-    names = dict.fromkeys(row for _, rows, _ in tables for row in rows or ())
-    return Plan(name, [Entry(row, {"variant": row, "recipe": "encoders-paper"}, SEEDS) for row in names], {}, tables)
+    tables = []
+    for number, (title, kind) in _PAPER_TABLES.items():
+        if name in ("question-encoders", f"table{number}"):
+            rows = [variant.name for variant in VARIANTS.values() if number in variant.tables]
+            rows.sort(key=lambda row: row == "gat" and number != 8)
+            tables.append(TablePlan(f"Table {number}: {title}", kind, rows))
+            if number == 1:
+                tables.append(TablePlan("Table 1: overall", "accuracy", rows))
+    names = dict.fromkeys(row for table in tables for row in table.models)
+    return Plan(name, [PlannedModel(row, {"variant": row, "recipe": "encoders-paper"}) for row in names], tables)
 
 
 def _rephrasings() -> Plan:
-    entries: list[Entry | Outsider] = [
-        Entry(v.name, {"variant": v.name, "recipe": recipe}, SEEDS, "lxmert-scratch" if recipe == "lxmert" else "gru")
-        for v in VARIANTS.values()
-        if v.ori and (recipe := "lxmert" if v.encoder == "lxmert" else "butd")
+    models = []
+    for name, variant in VARIANTS.items():
+        if variant.ori:
+            recipe, base = ("lxmert", "lxmert-scratch") if name.startswith("lxmert") else ("butd", "gru")
+            models.append(PlannedModel(name, {"variant": name, "recipe": recipe}, base=base))
+    tables = [
+        TablePlan("Table 1: accuracy by answer type", "answer_types"),
+        TablePlan("Table 1: relative gain and consensus", "rephrasings"),
+        TablePlan("Figure 2 and the keyword experiment", "similarity", ["gru", "sbert"]),
     ]
-    tables: list[TablePlan] = [
-        ("Table 1: accuracy by answer type", None, "answer_types"),
-        ("Table 1: relative gain and consensus", None, "rephrasings"),
-        ("Figure 2 and the keyword experiment", ["gru", "sbert"], "similarity"),
-    ]
-    return Plan("rephrasings", entries, {}, tables)
+    return Plan("rephrasings", models, tables)
 
 
 def _methods() -> Plan:
     """Each published method on the original UpDn, for its authors' number of epochs, with a holdout."""
     shared = {"variant": "gru", "recipe": "butd", "holdout": 0.1}
-    entries: list[Entry | Outsider] = [Entry("updn", shared, SEEDS)]
-    entries += [
-        Entry(name, shared | {"objective": name, "epochs": one.epochs}, SEEDS) for name, one in PUBLISHED.items()
-    ]
-    return Plan("methods", entries, published=True)
+    methods = [PlannedModel(name, shared | {"objective": name, "epochs": one.epochs}) for name, one in PUBLISHED.items()]
+    return Plan("methods", [PlannedModel("updn", shared), *methods], published=True)
+
+
+def published_tables(boards: Sequence[Leaderboard]) -> list[Table]:
+    used = {model.record["objective"] for board in boards for model in board.models.values()}
+    rows = [[name, *one[:4]] for name, one in PUBLISHED.items() if name in used]
+    note = (
+        "The authors' own figures, from their own models, features and full data sets, often with the checkpoint that "
+        "did best on the test. They can't be compared with the tables above. A ? marks what is unconfirmed."
+    )
+    header = ["Objective", "Base model", "VQA-CP v2 test", "VQAv2 validation", "Checkpoint"]
+    return [Table(header, rows, "Published figures, not comparable", note=note)] if rows else []

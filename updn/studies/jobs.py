@@ -2,34 +2,38 @@
 
 import gc
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from updn.data.training_splits import HOLDOUT
-from updn.errors import UpdnError, unknown
-from updn.evaluation.messages import described
+from updn import compat
+from updn.data.split import HOLDOUT
+from updn.errors import UpdnError, brief, unknown
+from updn.evaluation.stored_answers import probe_run
+from updn.factory.loading import load_model
 from updn.factory.plugins import plugin_hashes
 from updn.processes import on_main
-from updn.runs.finished_run import FinishedRun, Inputs, Shelf
+from updn.runs.finished_run import FinishedRun, SplitCache
 from updn.runs.folder import RunFolder
-from updn.runs.record import RunRecord
-from updn.studies.grids import Options, grid, merged, setting_name, share_constants
-from updn.studies.plans import Entry, Outsider, Plan
-from updn.studies.results import read_summary
+from updn.runs.record import RunIdentity, RunRecord
+from updn.runs.study_summary import read_summary
+from updn.studies.plans import Options, Plan, PlannedModel, grid, setting_name
 from updn.text import slug
-from updn.training.arguments import Settings, make_settings
-from updn.training.describing import public_options
-from updn.training.objectives.choosing import make_objective
-from updn.training.trainer import run_training
+from updn.training.arguments import Settings, make_settings, merge_options
+from updn.training.description import planned_identity, public_options
+from updn.training.objectives.choosing import make_objective, objective_fields
+from updn.training.trainer import run_inputs, run_training
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Job:
+    """One seed of one setting of a model, on one data set."""
+
     data: str
-    entry: Entry
-    setting: dict[str, Any]  # Its point in the entry's grid.
+    model: PlannedModel
+    setting: dict[str, Any]  # Its point in the model's grid.
     path: Path  # Within the study's folder.
     settings: Settings
     plugins: dict[str, str]  # The hashes of their code when the study began.
@@ -37,132 +41,154 @@ class Job:
 
     @property
     def name(self) -> str:
-        return f"{self.entry.name} ({setting_name(self.setting)})" if self.setting else self.entry.name
+        return f"{self.model.name} ({setting_name(self.setting)})" if self.setting else self.model.name
 
     @property
     def folder(self) -> RunFolder:
         return RunFolder(str(self.settings.output))
 
     @property
+    def label(self) -> dict[str, Any]:
+        """How the study's results name it."""
+        return {"data": self.data, "model": self.name, "seed": self.settings.seed}
+
+    @property
     def state(self) -> str:
+        if self.model.source:
+            return "not trained"
         if self.folder.finished:
             return "outdated" if self.outdated else "finished"
         return "begun" if self.folder.settings.is_file() else "to do"
 
-    def reopen(self, shelf: Shelf) -> FinishedRun:
-        return FinishedRun(self.folder.path, shelf, **{name: getattr(self.settings, name) for name in Inputs._fields})
+    def reopen(self, cache: SplitCache) -> FinishedRun:
+        return FinishedRun(self.folder.path, cache, **run_inputs(self.settings)._asdict())
 
 
-@dataclass(frozen=True)
-class Outcome:
-    holdout: float | None = None
-    error: str | None = None
-
-    @classmethod
-    def of(cls, record: RunRecord) -> "Outcome":
-        return cls(record["splits"].get(HOLDOUT, {}).get("accuracy"))
-
-
-def plan_jobs(plan: Plan, output: Path, seeds: Sequence[int] | None, options: Options) -> list[Job]:
-    """Every run of the study. `options` take precedence over its own."""
-    entries = [entry for entry in plan.entries if isinstance(entry, Entry)]
-    layered = [merged(entry.options, options) for entry in entries]
-    share_constants(layered, [entry.constants for entry in entries])
-    for one in layered:
-        if "features" in one and len(entries) < len(plan.entries):
-            one.pop("images", None)  # Those are for the models that are not trained here.
+def plan_jobs(plan: Plan, output: Path, seeds: Sequence[int] | None, overrides: Options) -> list[Job]:
+    """Every run of the study. `overrides` take precedence over its own options."""
     earlier = read_summary(output / f"{plan.name}.json")
-    kept = {  # 0.1.0 left letters other than ASCII out of its folders' names.
-        (one["data"], one["model"]): Path(one["runs"][0]).parent
-        for one in (earlier["results"] if earlier else [])
-        if not slug(one["data"] + one["model"]).isascii() and one["runs"][0].isascii()
-    }
+    old_folders = compat.study_folders(earlier) if earlier else {}
     jobs = []
     for data, source in plan.data.items():
-        for entry, all_options in zip(entries, layered, strict=True):
-            for setting, chosen in grid(all_options):
+        for model, options in zip(plan.models, _options_by_model(plan, overrides), strict=True):
+            if model.source and model.data in (None, data):
+                path = Path("runs", slug(data), slug(model.name), "answers")
+                settings = make_settings(**grid(options)[0][1], data=source, output=output / path)
+                jobs.append(Job(data, model, {}, path, settings, {}))
+            for setting, chosen in [] if model.source else grid(options):
                 make_objective(chosen.get("objective", "bce"), chosen.get("objective_set", {}))  # Raises on a mistake.
-                recipe = [chosen["recipe"]] if chosen.get("recipe", "default") != "default" else []
-                point = [_safe(key, value) for key, value in setting.items() if key != "recipe"]
-                folder = Path("runs", slug(data), "-".join([slug(entry.name), *recipe, *point]))
-                for seed in seeds or entry.seeds:
-                    path = (folder if setting else kept.get((data, entry.name), folder)) / f"seed{seed}"
+                plugins = plugin_hashes(chosen.get("variant"), chosen.get("objective"))
+                folder = Path("runs", slug(data), _folder_name(model.name, chosen.get("recipe", "default"), setting))
+                if not setting:
+                    folder = old_folders.get((data, model.name), folder)
+                for seed in seeds or model.seeds:
+                    path = folder / f"seed{seed}"
                     settings = make_settings(**chosen, data=source, seed=seed, output=output / path)
-                    plugins = plugin_hashes(settings.variant, settings.objective)
-                    jobs.append(Job(data, entry, setting, path, settings, plugins))
+                    jobs.append(Job(data, model, setting, path, settings, plugins))
     _check(plan, jobs)
     return jobs
+
+
+def _options_by_model(plan: Plan, overrides: Options) -> list[Options]:
+    """A constant goes to each objective that has it. Beside features, photos are for the models from outside."""
+    by_model = []
+    asked: set[str] = set()
+    known: set[str] = set()
+    for model in plan.models:
+        options = merge_options(model.options, overrides)
+        if "features" in options and "images" in options and any(one.source for one in plan.models):
+            del options["features" if model.source else "images"]
+        if options.get("objective_set") and not model.source:
+            objectives = options.get("objective", "bce")
+            objectives = objectives if isinstance(objectives, list | tuple) else [objectives]
+            own = {name for objective in objectives for name in objective_fields(objective)}
+            asked |= options["objective_set"].keys()
+            known |= own
+            kept = own | model.constants
+            options["objective_set"] = {name: value for name, value in options["objective_set"].items() if name in kept}
+        by_model.append(options)
+    if asked - known:
+        raise unknown("constant of the study's objectives", min(asked - known), sorted(known))
+    return by_model
+
+
+def _folder_name(model: str, recipe: str, setting: dict[str, Any]) -> str:
+    parts = [slug(model)] if recipe == "default" else [slug(model), recipe]
+    for key, value in setting.items():
+        text = setting_name({key: value})
+        if key != "recipe":
+            parts.append(text if re.fullmatch(r"[\w.=+-]{1,60}", text, re.ASCII) else slug(text)[-60:])
+    return "-".join(parts)
 
 
 def _check(plan: Plan, jobs: list[Job]) -> None:
     if len({str(job.path).lower() for job in jobs}) < len(jobs):
         raise UpdnError("Two models of the study would share a folder. Give one another `name`.")
-    names = [entry.name for entry in plan.entries] + [job.name for job in jobs if not plan.select]
-    if strangers := [row.base for row in plan.entries if row.base is not None and row.base not in names]:
-        raise unknown("base model", strangers[0], dict.fromkeys(names))
-    if strangers := [
-        row.data for row in plan.entries if isinstance(row, Outsider) and row.data and row.data not in plan.data
-    ]:
-        raise unknown("data set", strangers[0], plan.data)
-    for job in jobs if plan.select else []:
-        share = job.settings.holdout
-        if job.setting and (HOLDOUT in job.setting or share == 0 or (not share and job.settings.recipe != "default")):
-            raise UpdnError(
-                f"`select: holdout` needs one holdout for all settings of {job.entry.name}: set `holdout: 0.1`."
-            )
-
-
-def _safe(key: str, value: object) -> str:
-    text = setting_name({key: value})
-    return text if re.fullmatch(r"[\w.=+-]{1,60}", text, re.ASCII) else slug(text)[-60:]
-
-
-def mark_outdated(jobs: Sequence[Job], shelf: Shelf) -> Iterator[tuple[Job, list[str]]]:
-    """Each job, with what has changed since the finished run in its folder was trained."""
-    stores: dict[str, str] = {}
+    names = [model.name for model in plan.models] + [job.name for job in jobs if not plan.select]
+    for model in plan.models:
+        if model.base is not None and model.base not in names:
+            raise unknown("base model", model.base, dict.fromkeys(names))
+        if model.data and model.data not in plan.data:
+            raise unknown("data set", model.data, plan.data)
     for job in jobs:
-        changed = _changes(job, shelf, stores) if job.folder.finished else []
-        yield replace(job, outdated=bool(changed)), changed
+        has_holdout = job.settings.recipe == "default" if job.settings.holdout is None else job.settings.holdout > 0
+        if plan.select and job.setting and (HOLDOUT in job.setting or not has_holdout):
+            raise UpdnError(f"`select: holdout` needs one holdout for all settings of {job.model.name}: set `holdout: 0.1`.")
 
 
-def _changes(job: Job, shelf: Shelf, stores: dict[str, str]) -> list[str]:
-    run = job.reopen(shelf)
-    before, now = run.record["options"], public_options(job.settings)
-    changed = [name for name in sorted((before.keys() | now.keys()) - {"data"}) if before.get(name) != now.get(name)]
-    if run.record.get("plugins", {}) != job.plugins:
-        changed.append("plug-in code")
-    try:
-        run.questions  # noqa: B018 - Raises if the data has changed.
-    except UpdnError:
-        return [*changed, "data"]
-    if (key := repr([run.store, run.inputs])) not in stores:
+def find_changes(jobs: Sequence[Job], cache: SplitCache) -> list[list[str]]:
+    """For each job, what has changed since the finished run in its folder was trained."""
+    identities: dict[str, RunIdentity] = {}  # By model, since its inputs may be large.
+    photos: dict[str, list[str]] = {}
+
+    def changes(job: Job) -> list[str]:
+        run = job.reopen(cache)
+        if job.name not in identities:
+            init = None
+            with suppress(UpdnError):  # What is gone has not changed.
+                init = load_model(job.settings.init, job.settings.trust_remote_code)[0] if job.settings.init else None
+            identities[job.name] = planned_identity(job.settings, init)
+        changed = identities[job.name].differences(run.identity)
+        if run.record["options"].get("eval_data") != public_options(job.settings).get("eval_data"):
+            changed.append("eval_data")
         try:
-            run.require_same_photos()
-            stores[key] = ""
-        except UpdnError as error:
-            stores[key] = f"features or photos ({str(error).rstrip('.')})"
-    return changed + [stores[key]] * bool(stores[key])
+            run.splits  # noqa: B018 - Raises if the data has changed.
+        except UpdnError:
+            return [*changed, "data"]
+        key = repr([run.record["store"], run.inputs])
+        if key not in photos:
+            try:
+                run.require_same_photos()
+                photos[key] = []
+            except UpdnError as error:
+                photos[key] = [f"features or photos ({str(error).rstrip('.')})"]
+        return changed + photos[key]
+
+    return [changes(job) if job.folder.finished and not job.model.source else [] for job in jobs]
 
 
 def do_job(
     job: Job, render_card: Callable[[RunRecord], str], holdout_only: bool, probes: bool, overwrite: bool
-) -> Outcome:
-    """Train a run if it is not finished, and probe it. Whatever goes wrong, the other runs may still succeed."""
+) -> RunRecord | str:
+    """Train a run if it is not finished, and probe it. Returns its record, or what went wrong."""
     try:
         if on_main(lambda: job.state) == "finished":
             record = job.folder.record()
         else:
-            settings = replace(job.settings, overwrite=overwrite)
-            record = run_training(settings, render_card, holdout_only=holdout_only)
-        if record.get("plugins", {}) != job.plugins:
+            record = run_training(replace(job.settings, overwrite=overwrite), render_card, holdout_only)
+        if record["plugins"] != job.plugins:
             raise UpdnError("A plug-in's code changed while the study ran.")
         if holdout_only and HOLDOUT not in record["splits"]:
             raise UpdnError("The data has too few images for a holdout to choose by.")
         if probes and not holdout_only:
             trusted = bool(job.plugins) or job.settings.trust_remote_code  # The study itself names that code.
-            job.reopen({}).probe(job.settings.device, trusted)
-        return Outcome.of(record)
-    except Exception as error:
-        return Outcome(error=described(error))
+            probe_run(job.reopen({}), job.settings.device, trusted)
+        return record
+    except Exception as error:  # The other runs may still succeed.
+        return described(error)
     finally:
         gc.collect()
+
+
+def described(error: Exception) -> str:
+    return str(error) if isinstance(error, UpdnError) else f"{type(error).__name__}: {brief(error)}"

@@ -1,99 +1,84 @@
 """What a study trains, as read from YAML."""
 
+import itertools
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from updn.configuration.origin import DEFAULT_EXTRACTOR
-from updn.configuration.variants import VARIANTS
+from updn.configuration.variants import VARIANTS, get_variant
 from updn.data.features.store import FeatureStore
 from updn.data.tables.writing import FORMATS
 from updn.data.training_splits import public_name
 from updn.errors import UpdnError, unknown
-from updn.evaluation.outsiders import outsider_name
-from updn.factory.plugins import plugin_name
-from updn.studies.grids import Options, grid, merged, repeated
+from updn.evaluation.comparison_tables import DEFAULT_TABLES, TablePlan
+from updn.evaluation.stored_answers import outside_name
+from updn.factory.extractors import extractor_origin
+from updn.factory.plugins import is_plugin, plugin_name
 from updn.text import slug
-from updn.training.arguments import Settings
+from updn.training.arguments import Settings, checked_options, merge_options, option_name
+from updn.training.setups import default_variant
 
-TablePlan = tuple[str, list[str] | None, str]  # A table's title, its models (None for all) and its kind of columns.
+Options = dict[str, Any]  # Of `updn train`, by name.
 
-DEFAULT_TABLES: list[TablePlan] = [
-    ("Ranking", None, "ranking"),
-    ("Accuracy and differences", None, "accuracy"),
-    ("Accuracy by answer type", None, "answer_types"),
-    ("Accuracy by slice", None, "slices"),
-    ("The question type alone, and swapped images", None, "shortcuts"),
-    ("Rephrasings", None, "rephrasings"),
-    ("Similarity of encoded questions", None, "similarity"),
-]
-SEEDS = [0, 1, 2]
+SEEDS = (0, 1, 2)
 _OWN_KEYS = ("variants", "objectives", "seeds", "base", "select", "probes", "published")
-_NOT_A_STUDYS = {"seed", "output", "data", "overwrite"}
+_MOST_SETTINGS = 1000  # Of one model's grid.
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One model of a study, trained once for each data set, seed and setting of its grid."""
+class PlannedModel:
+    """One model of a study. It is trained once for each data set, seed and setting of its grid."""
 
     name: str
     options: Options  # A list in place of one value is a sweep.
-    seeds: list[int]
+    seeds: Sequence[int] = SEEDS
     base: str | None = None  # The model to compare it with, if not its table's first.
     constants: frozenset[str] = frozenset()  # Those of `objective_set` that were given for its objective alone.
-
-
-@dataclass(frozen=True)
-class Outsider:
-    """A row that the study does not train: a saved model, anyone's on the Hub, or a file of predictions."""
-
-    name: str
-    source: str
-    splits: list[str] = field(default_factory=list)  # By default, all for a model, and the test for a file.
-    data: str | None = None  # The name of the only data set that it answers.
-    base: str | None = None
-    options: Options = field(default_factory=dict)  # Only those that say where the data and photos are count.
+    source: str | None = None  # A saved model, anyone's on the Hub or a file of predictions, which is not trained.
+    splits: Sequence[str] = ()  # Those that `source` answers.
+    data: str | None = None  # The name of the only data set that `source` answers.
 
 
 @dataclass(frozen=True)
 class Plan:
     name: str
-    entries: list[Entry | Outsider]
+    models: list[PlannedModel]
+    tables: Sequence[TablePlan] = DEFAULT_TABLES
     data: dict[str, str] = field(default_factory=dict)
-    tables: list[TablePlan] = field(default_factory=lambda: DEFAULT_TABLES)
     select: bool = False  # Whether the holdout chooses one setting of each grid.
     probes: bool = True
     published: bool = False  # Whether to add the table of the objectives' published figures.
 
 
-def parse_plan(name: str, content: Mapping[str, Any], label: str, folder: Path, overrides: Options) -> Plan:
+def parse_plan(name: str, content: Mapping[str, Any], folder: Path, overrides: Options) -> Plan:
     """Any key that is not the study's own is an option of `updn train`. Files may be named from `folder`."""
     shared = _keys(content)
-    variants, objectives = (_listed(shared.pop(key, None)) for key in ("variants", "objectives"))
-    seeds, base, data = shared.pop("seeds", SEEDS), shared.pop("base", None), shared.pop("data", None)
-    select, probes, published = shared.pop("select", None), shared.pop("probes", True), shared.pop("published", False)
-    entries: list[Entry | Outsider] = []
-    try:
-        if strangers := shared.keys() - {option.name for option in fields(Settings)}:
-            raise unknown("key", min(strangers), [*_OWN_KEYS, *(option.name for option in fields(Settings))])
-        if select is not None and str(select).lower() != "holdout":
-            raise UpdnError(f"`select` can only be holdout, not {select!r}: no setting is chosen by a test.")
-        if not (isinstance(probes, bool) and isinstance(published, bool)):
-            raise UpdnError("`probes` and `published` are true or false.")
-        for item in variants or [{}]:
-            own = {"base": base} | (_keys(item) if isinstance(item, Mapping) else {_kind(item, folder): item})
-            if own.keys() & {"model", "predictions"}:
-                entries.append(_outsider(own, shared, folder))
-            else:
-                entries += _entries({"seeds": seeds, "objectives": objectives} | own, shared, folder, overrides)
-        names = [entry.name for entry in entries]
-        if twice := repeated([slug(name).lower() for name in names]):
-            raise UpdnError(f"two models have the same name, {names[twice]}. Give one a `name`.")
-    except UpdnError as error:
-        raise UpdnError(f"{label}: {error}") from None
-    return Plan(name, entries, named_data(data or {}), DEFAULT_TABLES, bool(select), probes, published)
+    known = [*_OWN_KEYS, *(option.name for option in fields(Settings))]
+    for key in shared:
+        if key not in known:
+            raise unknown("key", key, known)
+    own = {key: shared.pop(key) for key in (*_OWN_KEYS, "data") if key in shared}
+    if str(own.get("select", "holdout")).lower() != "holdout":
+        raise UpdnError(f"`select` can only be holdout, not {own['select']!r}: no setting is chosen by a test.")
+    switches = {key: own[key] for key in ("probes", "published") if key in own}
+    if not all(isinstance(value, bool) for value in switches.values()):
+        raise UpdnError("`probes` and `published` are true or false.")
+
+    models: list[PlannedModel] = []
+    for item in _listed(own.get("variants")) or [{}]:
+        model = {"base": own.get("base")} | (_keys(item) if isinstance(item, Mapping) else {_kind(item, folder): item})
+        if model.keys() & {"model", "predictions"}:
+            models.append(_outside_model(model, shared, folder))
+        else:
+            defaults = {"seeds": own.get("seeds", SEEDS), "objectives": own.get("objectives")}
+            models += _trained_models(defaults | model, shared, folder, overrides)
+    if twice := _repeated([model.name for model in models]):
+        raise UpdnError(f"two models have the same name, {twice}. Give one a `name`.")
+    return Plan(name, models, data=named_data(own.get("data", {})), select="select" in own, **switches)
 
 
 def _kind(item: object, folder: Path) -> str:
@@ -105,48 +90,98 @@ def _kind(item: object, folder: Path) -> str:
     return "model" if "/" in str(item) or Path(_located(item, folder)).expanduser().exists() else "variant"
 
 
-def _outsider(own: Options, shared: Options, folder: Path) -> Outsider:
-    source = _located(own.pop(kind := "model" if "model" in own else "predictions"), folder)
-    if kind == "predictions" and not Path(str(source)).expanduser().is_file():
+def _outside_model(own: Options, shared: Options, folder: Path) -> PlannedModel:
+    kind = "model" if "model" in own else "predictions"
+    source = str(_located(own.pop(kind), folder))
+    if kind == "predictions" and not Path(source).expanduser().is_file():
         raise UpdnError(f"{source}: no such file of predictions.")
-    name = own.pop("name", None) or outsider_name(source)
-    splits, data, base = _listed(own.pop("split", None)), own.pop("data", None), own.pop("base")
-    shared = shared | ({"images": own.pop("images")} if "images" in own else {})
-    if own:
-        raise unknown(f"option of {name}, which is not trained,", min(own), ["name", "split", "data", "images", "base"])
-    return Outsider(str(name), str(source), list(map(str, splits)), _text(data), _text(base), shared)
+    name = str(own.get("name") or outside_name(source))
+    known = ["name", "split", "data", "images", "base"]
+    for key in own:
+        if key not in known:
+            raise unknown(f"option of {name}, which is not trained,", key, known)
+    if "images" in own:
+        shared = shared | {"images": own["images"]}
+    splits = list(map(str, _listed(own.get("split"))))
+    return PlannedModel(name, shared, [0], _text(own["base"]), source=source, splits=splits, data=_text(own.get("data")))
 
 
-def _entries(own: Options, shared: Options, folder: Path, overrides: Options) -> Iterator[Entry]:
+def _trained_models(own: Options, shared: Options, folder: Path, overrides: Options) -> Iterator[PlannedModel]:
     """One item of `variants`, crossed with its objectives."""
-    title, base, seeds = own.pop("name", None), _text(own.pop("base")), checked_seeds(own.pop("seeds"))
-    objectives = [
-        _keys(one) if isinstance(one, Mapping) else {"objective": one} for one in _listed(own.pop("objectives"))
-    ]
-    for item in objectives or [{}]:
-        suffix, options = item.pop("name", None), merged(shared, own, item)
+    title = _text(own.pop("name", None))
+    base = _text(own.pop("base"))
+    seeds = checked_seeds(own.pop("seeds"))
+    for listed in _listed(own.pop("objectives")) or [{}]:
+        item = _keys(listed) if isinstance(listed, Mapping) else {"objective": listed}
+        suffix = item.pop("name", None)
+        options = merge_options(shared, own, item)
         options |= {key: value for key, value in overrides.items() if key in ("variant", "objective", "seed")}
-        if options.keys() & _NOT_A_STUDYS:
+        if options.keys() & {"seed", "output", "data", "overwrite"}:
             raise UpdnError("a study sets each run's seed, data and output itself. List seeds under `seeds`.")
         options |= {key: _located(options[key], folder) for key in ("variant", "objective") if key in options}
         if not options.keys() & {"variant", "init"}:
-            options["variant"] = _default_variant(grid(merged(options, overrides))[0][1])
-        variant, objective = options.get("variant") or options["init"], options.get("objective", "bce")
-        named = plugin_name if "variant" in options else public_name
-        name = str(title) if title is not None else "model" if isinstance(variant, list) else named(variant)
+            options["variant"] = _default_variant(grid(merge_options(options, overrides))[0][1])
+        start = options.get("variant") or options["init"]
+        name = title or ("model" if isinstance(start, list) else _public(start))
+        objective = options.get("objective", "bce")
         if suffix or (objective != "bce" and not isinstance(objective, list)):
             name += f"+{suffix or plugin_name(objective)}"
-        yield Entry(name, options, seeds, base, frozenset(item.get("objective_set", ())))
+        yield PlannedModel(name, options, seeds, base, frozenset(item.get("objective_set", ())))
 
 
 def _default_variant(options: Options) -> str:
     """The one that `updn train` would take for these features."""
-    from updn.factory.extractors import extractor_origin
-    from updn.training.setups import default_variant
-
     if "features" in options:
         return default_variant(FeatureStore(options["features"]).origin)
     return default_variant(extractor_origin(options.get("extractor", DEFAULT_EXTRACTOR)))
+
+
+def grid(options: Options) -> list[tuple[dict[str, Any], Options]]:
+    """Each setting of the sweeps in `options`: what sets it apart from the others, and all its options, checked."""
+    axes: dict[tuple[str, str | None], Sequence[Any]] = {}  # By option, and by field within `set` or `objective_set`.
+    for name, value in options.items():
+        if name in ("set", "objective_set"):
+            axes |= {(name, key): values for key, values in value.items() if isinstance(values, list | tuple)}
+        elif isinstance(value, list | tuple) and name not in ("eval_data", "log_with"):
+            axes[name, None] = value
+    for (name, key), values in axes.items():
+        if not values:
+            raise UpdnError(f"The list of values for {key or name} is empty.")
+    points = list(itertools.islice(itertools.product(*axes.values()), _MOST_SETTINGS + 1))
+    if len(points) > _MOST_SETTINGS:
+        raise UpdnError(f"A model's grid may have up to {_MOST_SETTINGS:,} settings.")
+    labels = [key or name for name, key in axes]
+    settings = []
+    for point in points:
+        layers = [{name: {key: value} if key else value} for (name, key), value in zip(axes, point, strict=True)]
+        checked = checked_options(merge_options(options, *layers))
+        if "variant" in checked and not is_plugin(checked["variant"]):
+            get_variant(checked["variant"])
+        setting = {}
+        for name, key in axes:  # An encoder and an objective may each have a `width`.
+            label = f"{name}.{key}" if key and labels.count(key) > 1 else key or name
+            setting[label] = _public(checked[name][key] if key else checked.get(name))
+        settings.append((setting, checked))
+    names = [setting_name(setting).lower() for setting, _ in settings]
+    if len(set(names)) < len(names):
+        raise UpdnError(f"Two settings of a grid are both called {max(names, key=names.count)}.")
+    return settings
+
+
+def setting_name(setting: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in setting.items())
+
+
+def _public(value: Any) -> Any:
+    if isinstance(value, type) or (isinstance(value, str) and re.search(r":\w+$", value)):
+        return plugin_name(value)
+    return public_name(value) if isinstance(value, str | Path) and value not in VARIANTS else value
+
+
+def _repeated(names: list[str]) -> str | None:
+    """The first name that would share its folder with an earlier one."""
+    folders = [slug(name).lower() for name in names]
+    return next((name for place, name in enumerate(names) if folders[place] in folders[:place]), None)
 
 
 def checked_seeds(seeds: object) -> list[int]:
@@ -166,13 +201,13 @@ def named_data(data: Any) -> dict[str, str]:
             name, _, source = item.partition("=")
             plain = Path(item).expanduser().exists() or not source
             pairs.append((Path(item).resolve().name.partition(".")[0], item) if plain else (name, source))
-    if repeated([slug(name).lower() for name, _ in pairs]):
+    if _repeated([name for name, _ in pairs]):
         raise UpdnError("Two data sets have the same name. Name them with --data NAME=DATA.")
     return dict(pairs)
 
 
 def _keys(content: Mapping[Any, Any]) -> Options:
-    return {str(key).strip().lower().replace("-", "_"): value for key, value in content.items() if value is not None}
+    return {option_name(key): value for key, value in content.items() if value is not None}
 
 
 def _listed(value: Any) -> list[Any]:
@@ -189,6 +224,8 @@ def _located(name: Any, folder: Path) -> Any:
     """A file, or a plug-in's `FILE.py:CLASS`, that is beside the study if it is not in the working folder."""
     if isinstance(name, list):
         return [_located(one, folder) for one in name]
-    if isinstance(name, type) or not Path(file := re.sub(r":\w+$", "", name := str(name))).suffix:
+    if isinstance(name, type):
         return name
-    return str(folder / name) if not Path(file).expanduser().exists() and (folder / file).is_file() else name
+    file = Path(re.sub(r":\w+$", "", str(name)))
+    beside = file.suffix and not file.expanduser().exists() and (folder / file).is_file()
+    return str(folder / name if beside else name)

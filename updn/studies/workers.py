@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any
 
 import torch
 from loky import ProcessPoolExecutor  # Unlike the standard one, it does not run the user's script again.
@@ -17,10 +17,7 @@ from tqdm import tqdm
 from updn.errors import UpdnError
 from updn.processes import processes
 
-Task = TypeVar("Task")
-Outcome = TypeVar("Outcome")
 Environment = dict[str, str]
-Around = Callable[[Task, Callable[[Task], Outcome]], Outcome]
 
 
 def worker_environments(jobs: int | None, on_gpus: bool) -> list[Environment]:
@@ -54,9 +51,7 @@ class Workers:
         for process in list(self._processes.values()):
             process.shutdown(kill_workers=True)
 
-    def map(
-        self, work: Callable[[Task], Outcome], tasks: Sequence[Task], around: Around[Task, Outcome]
-    ) -> list[Outcome]:
+    def map(self, work: Callable[[Any], Any], tasks: Sequence[Any], around: Callable[..., Any]) -> list[Any]:
         """Each task's outcome, from `around(task, do)`. If its worker dies, `do` raises `BrokenExecutor`."""
         if len(self._environments) == 1 or len(tasks) == 1:
             return [around(task, work) for task in tasks]
@@ -64,7 +59,7 @@ class Workers:
         for place in range(len(self._environments)):
             free.put(place)
 
-        def hand_over(task: Task) -> Outcome:
+        def hand_over(task: object) -> object:
             place = free.get()
             try:
                 if place not in self._processes:

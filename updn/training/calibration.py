@@ -4,29 +4,39 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from updn.inference.ranking import Best
+from updn.data.predictions import Predictions
+from updn.data.split import Split
+from updn.metrics.normalization import fold_answer
 
 FEWEST_QUESTIONS = 10
 
 
-def fit_calibration(best: Best, accuracy: np.ndarray, binary: list[int]) -> dict[str, list] | None:
-    """Given the accuracy of each of the `best` answers, and the ids of yes and no, whose scores mean something else."""
-    if len(logits := best.logits) < FEWEST_QUESTIONS:
+def fit_calibration(holdout: Split, best: Predictions, labels: list[str]) -> dict[str, list] | None:
+    """From a model's `best` answers to the holdout, whose scores are their logits. `labels` are all its answers."""
+    if best.scores is None or len(holdout.counted) < FEWEST_QUESTIONS:
         return None
-    first, rest = logits[:, :1], slice(min(1, logits.shape[1] - 1), None)
-    fit: dict[str, list] = {"binary": binary}
-    fit |= {"runner_up": _logistic(logits[:, rest], logits[:, rest] - first, accuracy[:, rest])}
-    is_binary = np.isin(best.ids[:, 0], binary)
+    accuracy = np.stack([holdout.score(answers) for answers in best.ranked.T], 1)
+    logits = best.scores[holdout.counted]
+    first = logits[:, :1]
+    others = slice(min(1, logits.shape[1] - 1), None)
+    # The scores of yes and no mean something else than those of other answers.
+    binary = {label: index for index, label in enumerate(labels) if fold_answer(label) in ("yes", "no")}
+    fit: dict[str, list] = {"binary": list(binary.values())}
+    fit["runner_up"] = _logistic(logits[:, others], logits[:, others] - first, accuracy[:, others])
+    lead = first - logits[:, others][:, :1]
+    is_binary = np.array([answer in binary for answer in best.ranked[holdout.counted, 0]])
     for name, rows in ("yes_or_no", is_binary), ("other", ~is_binary):
-        rows = rows | (rows.sum() < FEWEST_QUESTIONS)
-        fit[name] = _logistic(first[rows], (first - logits[:, rest][:, :1])[rows], accuracy[rows, :1])
+        if rows.sum() < FEWEST_QUESTIONS:
+            rows = np.ones_like(rows)
+        fit[name] = _logistic(first[rows], lead[rows], accuracy[rows, :1])
     return fit
 
 
 def _logistic(score: np.ndarray, lead: np.ndarray, accuracy: np.ndarray) -> list[float]:
     """Neither weight is negative, so a higher score never has a lower confidence."""
     features = np.stack([score.flatten(), lead.flatten()], 1)
-    centre, spread = features.mean(0), features.std(0) + 1e-12
+    centre = features.mean(0)
+    spread = features.std(0) + 1e-12
     design = np.column_stack([(features - centre) / spread, np.ones(len(features))])
     targets = (accuracy.flatten() * len(design) + 1) / (len(design) + 2)  # A small holdout proves no certainty.
     ridge = np.array([0.2, 0.2, 0])

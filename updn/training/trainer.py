@@ -1,4 +1,4 @@
-"""Open the questions and the features that a run reads."""
+"""A run from end to end: check the inputs, train, score each split once, and save."""
 
 import dataclasses
 import logging
@@ -15,83 +15,65 @@ from safetensors import SafetensorError
 from updn.data.batches import Examples, RegionSource
 from updn.data.features.opening import open_features
 from updn.data.features.store import FeatureStore
-from updn.data.split import Split
-from updn.data.tables.prediction_files import Predictions, write_predictions
-from updn.data.training_splits import HOLDOUT, Splits, located, read_splits
+from updn.data.predictions import Predictions
+from updn.data.split import HOLDOUT, Split
+from updn.data.tables.prediction_files import write_predictions
+from updn.data.training_splits import TRAIN, hold_out, holdout_images, read_run_splits
 from updn.devices import memory_advice, resolve_device, resolve_precision
 from updn.errors import UpdnError
+from updn.evaluation.probes import probe_swapped_photos
+from updn.evaluation.scoring import split_result
 from updn.factory.plugins import blaming_plugins, is_plugin, load_plugin
 from updn.inference.ranking import rank
-from updn.metrics.accuracy import score_table
-from updn.metrics.priors import answer_priors
-from updn.metrics.references import References, categories
-from updn.metrics.rules import rule_name
+from updn.metrics.results import SplitResult
 from updn.modeling.processor import UpdnProcessor
 from updn.outputs import write_json
 from updn.processes import on_main
-from updn.runs.folder import RunFolder
-from updn.runs.record import RunRecord
-from updn.training import describing, judging
+from updn.runs.folder import RunFolder, RunInputs
+from updn.runs.record import RUN_VERSION, RunIdentity, RunRecord, Verdict
 from updn.training.arguments import Settings
+from updn.training.calibration import fit_calibration
+from updn.training.description import data_source, environment, hashed, planned_identity, public_options, train_command
 from updn.training.loop import Curve
 from updn.training.recipes import Recipe
-from updn.training.setups import (
-    choose_setup,
-)
+from updn.training.setups import choose_setup
 
 logger = logging.getLogger(__name__)
-
-
-def open_inputs(settings: Settings, processor: UpdnProcessor | None) -> tuple[Splits, FeatureStore]:
-    """`processor` is that of the model to fine-tune, if there is one."""
-    data, columns, skip_bad = [str(settings.data), *settings.eval_data], settings.column, settings.skip_bad
-    splits = on_main(lambda: read_splits(data[0], data[1:], columns, skip_bad=skip_bad))
-    images = {key for table in (splits.train, *splits.scored.values()) for key in categories(table["image_id"])[0]}
-    choices = {"extractor": settings.extractor, "device": settings.device, "skip_bad": skip_bad}
-    store = open_features(settings.features, settings.images, data, processor, columns, only=images, **choices)  # type: ignore[arg-type]
-    if skip_bad:
-        leave_out_missing_images(splits, store)
-    return splits, store
-
-
-def leave_out_missing_images(splits: Splits, store: FeatureStore) -> None:
-    def kept(name: str, table: pa.Table) -> pa.Table:
-        keys, codes = categories(table["image_id"])
-        rows = store.rows(keys)
-        for key in (key for key, row in zip(keys, rows, strict=True) if row < 0):
-            logger.warning("Leaving out the %s questions about %s: %s", name, key, store.why_missing(key))
-        if (rows < 0).all():
-            raise UpdnError(f"No question of the {name} split has its image.")
-        return table.filter(pa.array(rows[codes] >= 0))
-
-    splits.train = kept("train", splits.train)
-    splits.scored = {name: kept(name, table) for name, table in splits.scored.items()}
-
 
 _TOO_LARGE = "Pass a smaller --batch-size, with --overwrite if the run has begun. Any checkpoint is kept until then."
 
 
 def run_training(settings: Settings, render_card: Callable[[RunRecord], str], holdout_only: bool = False) -> RunRecord:
-    """Train as `settings` say, going on from a checkpoint if there is one. Returns the run's record.
+    """Train as `settings` say, resuming from a checkpoint if there is one. Returns the run's record.
 
     With `holdout_only`, no other split is scored and the run stays unfinished, so that a later call can finish it.
     """
-    folder, device = RunFolder(str(settings.output)), resolve_device(settings.device)
+    folder = RunFolder(str(settings.output))
+    device = resolve_device(settings.device)
     accelerator = _accelerator(settings.log_with, folder.work / "logs")
     on_main(lambda: folder.require_free(settings.overwrite))
     with ExitStack() as stack, memory_advice(_TOO_LARGE), blaming_plugins():
         stack.callback(accelerator.free_memory)
-        run = Run(settings, folder, accelerator, device)
-        identity, options = describing.identity(settings, run.record, run.setup.saved), run.local_options()
-        on_main(lambda: stack.enter_context(folder.writing(identity, options, settings.overwrite)))
-        accelerator.init_trackers("updn", {name: str(value) for name, value in run.record["options"].items()})
-        stack.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
-        curve = run.setup.fit(run.start, run.examples["train"], run.recipe, accelerator, folder, run.measure_holdout)
-        said = run.judge([name for name in run.splits.scored if name == HOLDOUT or not holdout_only], curve)
+        run = Run(settings, folder, device)
+        with_seed = RunIdentity(run.identity, seed=settings.seed)
+        inputs = run_inputs(settings)._replace(features=str(run.store.path))
+        on_main(lambda: stack.enter_context(folder.writing(with_seed, inputs, settings.overwrite)))
+        accelerator.init_trackers("updn", {name: str(value) for name, value in public_options(settings).items()})
+        for tracker in accelerator.trackers:
+            stack.callback(tracker.finish)
+
+        curve = run.setup.fit(run.start, run.examples[TRAIN], run.recipe, accelerator, folder, run.measure_holdout)
+        run.calibrate()
+        predictions = {name: run.predict(name) for name in run.scored if name == HOLDOUT or not holdout_only}
+        record = run.record(curve, predictions)
         if not holdout_only:
-            on_main(lambda: run.save(curve, said, render_card(run.record)))
-            accelerator.log({f"{name}/accuracy": entry["accuracy"] for name, entry in run.record["splits"].items()})
-        return run.record
+            on_main(lambda: run.save(record, curve, predictions, render_card(record)))
+            accelerator.log({f"{name}/accuracy": result["accuracy"] for name, result in record["splits"].items()})
+        return record
+
+
+def run_inputs(settings: Settings) -> RunInputs:
+    return RunInputs(*(getattr(settings, name) for name in RunInputs._fields))
 
 
 def _accelerator(trackers: list[str], logs: Path) -> Accelerator:
@@ -115,94 +97,179 @@ def _accelerator(trackers: list[str], logs: Path) -> Accelerator:
 class Run:
     """Everything that training needs, read and checked. Nothing is written until `save`."""
 
-    def __init__(self, settings: Settings, folder: RunFolder, accelerator: Accelerator, device: torch.device):
-        self.settings, self.folder = settings, folder
+    def __init__(self, settings: Settings, folder: RunFolder, device: torch.device):
+        self.settings = settings
+        self.folder = folder
         self.precision = resolve_precision(settings.precision, device)
-        self.setup = choose_setup(settings, lambda processor: self._open(processor))
-        self.recipe = recipe = self._recipe(self.setup.recipe(len(self.splits.train)))
-        self.splits.hold_out(recipe.holdout, str(settings.data))
-        train = Split("train", self.splits.train, rule_name(None, self.splits.train))
-        self.start = self.setup.prepare(train, recipe)
-        self.model, self.processor = self.start.model.to(device), self.start.processor.to(device)
-        regions = RegionSource(self.store, device, self.model.uses_boxes)
-        tables = {"train": train.table} | self.splits.scored
-        self.examples = {name: Examples(table, self.processor, regions) for name, table in tables.items()}
-        self.record = describing.describe(
-            settings, self.setup.variant, self.start, self.examples["train"], recipe, self.precision
-        )
+        self.setup = choose_setup(settings, self._read_inputs)
+        self.identity = planned_identity(settings, self.setup.saved[0] if self.setup.saved else None)
+        specs = {"variant": settings.variant, "objective": settings.objective}
+        self.plugins = {role: load_plugin(spec) for role, spec in specs.items() if spec and is_plugin(spec)}
+        whole = self.splits.pop(TRAIN)
+        self.recipe = self._recipe(len(whole))
+        self.held_images = holdout_images(whole, self.recipe.holdout)
+        splits = hold_out(whole, self.held_images) | self.splits
+        self.train = splits[TRAIN]
+        self.priors = self.train.own_priors()
+        self.scored = {name: dataclasses.replace(splits[name], priors=self.priors) for name in splits if name != TRAIN}
+        for split in self.scored.values():
+            split.scored  # noqa: B018 - A rule that leaves nothing to score is refused before training.
 
-    def _open(self, processor: UpdnProcessor | None) -> FeatureStore:
-        self.splits, self.store = open_inputs(self.settings, processor)
-        return self.store
-
-    def _recipe(self, named: Recipe) -> Recipe:
-        """With the user's changes. A run that release 0.1.0 began goes on with that release's recipe."""
-        if (begun := self.folder.begun_in_version_1()) and not self.settings.overwrite:
-            named = Recipe(**{one.name: begun[one.name] for one in dataclasses.fields(Recipe) if one.name in begun})
-        changes = {one.name: getattr(self.settings, one.name, None) for one in dataclasses.fields(Recipe)}
-        return dataclasses.replace(named, **{name: value for name, value in changes.items() if value is not None})
-
-    def local_options(self) -> dict[str, object]:
-        """Where the run's inputs are, for probes and reports. These paths stay in the private folder."""
-        return {
-            "data": located(self.settings.data),
-            "eval_data": [located(source) for source in self.settings.eval_data],
-            "features": str(self.store.path.resolve()),
-            "images": located(self.settings.images),
-            "column": self.settings.column,
-            "skip_bad": self.settings.skip_bad,
+        self.start = self.setup.prepare(self.train, self.recipe)
+        self.model = self.start.model.to(device)
+        self.processor = self.start.processor.to(device)
+        self.regions = RegionSource(self.store, device, self.model.uses_boxes)
+        self.examples = {name: Examples(split.table, self.processor, self.regions) for name, split in splits.items()}
+        self.cut = int((self.examples[TRAIN].cut > 0).sum())
+        if self.cut:
+            logger.info(
+                f"{self.cut:,} of the {len(self.train):,} training questions are cut to "
+                f"{self.model.config.max_question_length} tokens (--set max_question_length changes that)."
+            )
+        self.identity |= {
+            "variant": self.setup.variant.name,
+            "features": self.store.origin["name"],
+            "data": hashed(self.train.hash),
+            "store": hashed(self.store.digest),
+            "word vectors": hashed((self.start.word_vectors or {}).get("hash")),
+            "objective version": 2,
+            **{f"recipe {name}": value for name, value in vars(self.recipe).items()},
         }
 
-    def measure_holdout(self) -> dict[str, float]:
-        if not (holdout := self.examples.get(HOLDOUT)):
-            return {}
-        answers = rank(self.model, holdout, self.precision, 1).answers
-        return {"holdout_accuracy": score_table(holdout.table, answers)["accuracy"]}
-
-    def judge(self, splits: list[str], curve: Curve) -> dict[str, Predictions]:
-        """Make the model an ordinary one, calibrate it, and complete the record with its figures on `splits`."""
-        model, record, train = self.model, self.record, self.splits.train
-        record["parameters"], record["model_type"] = model.num_parameters(), model.config.model_type
-        if HOLDOUT in splits:
-            judging.calibrate(model, self.examples[HOLDOUT], self.precision)
-        record["training_seconds"] = sum(point["seconds"] for point in curve)
-        record["calibrated"], self.priors = (
-            model.config.calibration is not None,
-            answer_priors(train["question_type"], References.of(train)),
+    def _read_inputs(self, processor: UpdnProcessor | None) -> FeatureStore:
+        """Read the questions and open their features. `processor` is that of the model to fine-tune, if any."""
+        data, eval_data, features, images, columns, skip_bad = run_inputs(self.settings)
+        self.splits = on_main(lambda: read_run_splits(data, eval_data, columns, skip_bad=skip_bad))
+        self.store = open_features(
+            features,
+            images,
+            [data, *eval_data],
+            processor,
+            columns,
+            only={image for split in self.splits.values() for image in split.image_ids},
+            extractor=self.settings.extractor,
+            device=self.settings.device,
+            skip_bad=skip_bad,
         )
-        said = {name: rank(model, self.examples[name], self.precision, progress=name) for name in splits}
-        for name in splits:
-            entry = record["splits"][name] = judging.judge_split(
-                model, self.examples[name], said[name], self.priors, train
-            )
-            entry["data"] = describing.data_source(self.splits.sources[name], self.splits.scored[name])
-            if (seen := entry["seen_in_training"]) > entry["count"] / 100:
-                logger.warning(
-                    "%s of the %s %s questions were also trained on.", f"{seen:,}", f"{entry['count']:,}", name
-                )
-        for name in splits[:1]:
-            record["verdict"], swapped = judging.verdict(
-                model, name, self.examples[name], said[name], self.priors, self.precision
-            )
-            if swapped:
-                record["splits"][name]["swapped_images"] = swapped
-        return said
+        if skip_bad:
+            self.splits = {name: _with_features(split, self.store) for name, split in self.splits.items()}
+        return self.store
 
-    def save(self, curve: Curve, said: dict[str, Predictions], card: str) -> None:
+    def _recipe(self, questions: int) -> Recipe:
+        """With the user's changes. A resumed run keeps the recipe that it began with, whichever release chose it."""
+        names = [field.name for field in dataclasses.fields(Recipe)]
+        begun = self.folder.begun
+        if self.folder.checkpoint.exists() and begun and not self.settings.overwrite:
+            recipe = Recipe(**{name: begun[f"recipe {name}"] for name in names if f"recipe {name}" in begun})
+        else:
+            recipe = self.setup.recipe(questions)
+        changes = {name: value for name, value in vars(self.settings).items() if name in names and value is not None}
+        return dataclasses.replace(recipe, **changes)
+
+    def predict(self, name: str) -> Predictions:
+        return rank(self.model, self.examples[name], self.precision, progress=name)
+
+    def measure_holdout(self) -> dict[str, float]:
+        """A point of the learning curve."""
+        if HOLDOUT not in self.scored:
+            return {}
+        answers = rank(self.model, self.examples[HOLDOUT], self.precision, 1).answers
+        return {"holdout_accuracy": 100 * float(self.scored[HOLDOUT].score(answers).mean())}
+
+    def calibrate(self) -> None:
+        if HOLDOUT in self.scored:
+            best = rank(self.model, self.examples[HOLDOUT], self.precision, as_logits=True)
+            labels = list(self.model.config.id2label.values())
+            self.model.config.calibration = fit_calibration(self.scored[HOLDOUT], best, labels)
+
+    def record(self, curve: Curve, predictions: dict[str, Predictions]) -> RunRecord:
+        settings = self.settings
+        variant = self.setup.variant
+        config = self.model.config
+        options = public_options(settings)
+        results = {name: self._result(self.scored[name], found) for name, found in predictions.items()}
+        verdict = None
+        if results:
+            first = next(iter(results))
+            verdict = self._verdict(self.scored[first], predictions[first], results[first])
+        sizes = {"questions": len(self.train), "images": len(self.train.image_ids), "cut": self.cut}
+        return {
+            "format_version": RUN_VERSION,
+            "variant": variant.name,
+            "description": variant.description,
+            "model_type": config.model_type,
+            "parameters": self.model.num_parameters(),
+            "objective": options.get("objective", settings.objective),
+            "plugins": {role: plugin.hash for role, plugin in self.plugins.items()},
+            "seed": settings.seed,
+            "recipe": {"name": settings.recipe} | vars(self.recipe),
+            "options": options,
+            "command": train_command(options if settings.init else {"variant": variant.name} | options),
+            "identity": self.identity,
+            "base_model": data_source(self.start.base_model) if self.start.base_model else None,
+            "coco_pretrained": config.coco_pretrained,
+            "data": data_source(self.train.source, self.train) | sizes,  # type: ignore[typeddict-item]
+            "answers": config.num_labels,
+            "max_question_length": config.max_question_length,
+            "features": self.store.origin,
+            "store": self.store.digest,
+            "word_vectors": self.start.word_vectors,
+            "environment": environment(self.model.device, self.precision),
+            "training_seconds": sum(point["seconds"] for point in curve),
+            "calibrated": config.calibration is not None,
+            "verdict": verdict,
+            "splits": results,
+        }
+
+    def _result(self, split: Split, predictions: Predictions) -> SplitResult:
+        result = split_result(split, predictions, self.model.config.id2label.values(), self.model.config.coco_pretrained)
+        result["data"] = data_source(split.source, split)
+        pair = ["image_id", "question"]
+        seen = len(split.scored.table.select(pair).join(self.train.table.select(pair), pair, join_type="left semi"))
+        result["seen_in_training"] = seen
+        if seen > result["count"] / 100:
+            logger.warning(f"{seen:,} of the {result['count']:,} {split.name} questions were also trained on.")
+        return result
+
+    def _verdict(self, split: Split, predictions: Predictions, result: SplitResult) -> Verdict:
+        """Whether the model is of any use. `result` gets its accuracy with other photos."""
+
+        def ask(table: pa.Table) -> list[str]:
+            return rank(self.model, Examples(table, self.processor, self.regions), self.precision, 1).answers
+
+        scores = split.score(predictions.answers)
+        swapped = probe_swapped_photos(split, scores, ask)
+        if swapped:
+            result["swapped_images"] = swapped["swapped_images"]
+        over_prior = split.difference(split.baselines["prior"], scores)
+        return {"split": split.name, "over_prior": over_prior, "over_swapped": swapped.get("over_swapped")}
+
+    def save(self, record: RunRecord, curve: Curve, predictions: dict[str, Predictions], card: str) -> None:
         try:
             with self.folder.staging() as new:
                 self.model.save_pretrained(new.path)
                 self.processor.save_pretrained(new.path)
-                for name, predictions in said.items():
-                    write_predictions(new.predictions(name), self.splits.scored[name], predictions, ranked=True)
-                for spec in filter(is_plugin, (self.settings.variant, self.settings.objective)):
+                for name, found in predictions.items():
+                    write_predictions(new.predictions(name), self.scored[name].table, found, ranked=True)
+                for plugin in self.plugins.values():
                     new.plugins.mkdir(parents=True, exist_ok=True)
-                    for name, code in load_plugin(spec or "").files.items():
+                    for name, code in plugin.files.items():
                         (new.plugins / name).write_text(code, "utf-8")
                 write_json(new.priors, self.priors)
                 write_json(new.curve, curve)
-                write_json(new.holdout, self.splits.held_images)
+                write_json(new.holdout, self.held_images)
                 (new.path / "README.md").write_bytes(card.encode())
-                write_json(new.results, self.record)
+                write_json(new.results, record)
         except (OSError, SafetensorError) as error:
             raise self.folder.write_error(error) from error
+
+
+def _with_features(split: Split, store: FeatureStore) -> Split:
+    """Without the questions whose image the store lacks."""
+    present = store.rows(split.image_ids) >= 0
+    for image, found in zip(split.image_ids, present, strict=True):
+        if not found:
+            logger.warning("Leaving out the %s questions about %s: %s", split.name, image, store.why_missing(image))
+    if not present.any():
+        raise UpdnError(f"No question of the {split.name} split has its image.")
+    return split.take(present[split.images])

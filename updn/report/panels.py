@@ -1,0 +1,164 @@
+"""The kinds of panel that the report's charts are made of, drawn once for the page and for a paper.
+
+A chart is a set of panels, each as wide as a phone's screen. The page lays them out side by side where there is room.
+"""
+
+import colorsys
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import altair as alt
+import numpy as np
+import vl_convert
+from PIL import ImageColor
+
+from updn.metrics.priors import Priors
+
+Panel = alt.LayerChart | alt.FacetChart  # What `alt.layer` gives.
+Colours = Mapping[str, str]  # By model.
+
+_WIDTH = 350
+_LABEL_LETTERS = 21
+_LINE = 13
+_GREY = "#888888"
+# Each stands out on white and on black.
+_PALETTE = [
+    "#3f7fd0", "#e8820c", "#2fa05a", "#d6454b", "#9467d6", "#17a5b5", "#d863b0", "#a47148", "#9aa519", "#6b7f99",
+    "#72b3f0", "#d9ae1a", "#72c98a", "#f08f80", "#bba0ee", "#0d8571", "#b8327c", "#b85a12", "#5f8418", "#5f5fe8",
+]  # fmt: skip
+_PALE = "#d9d2ec", "#d3e8c9", "#f3cfd2", "#ece9b9", "#bfe5dd", "#e3d3c6"
+_YES_NO = {"yes": "#c3dcf0", "no": "#f6dab2"}
+
+
+class Point(NamedTuple):
+    label: str
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+def model_colours(names: Iterable[str]) -> dict[str, str]:
+    def further(place: int) -> str:
+        return "#" + bytes(int(255 * part) for part in colorsys.hls_to_rgb(place * 0.382 % 1, 0.5, 0.55)).hex()
+
+    return {name: _PALETTE[n] if n < len(_PALETTE) else further(n) for n, name in enumerate(dict.fromkeys(names))}
+
+
+def page_svg(panel: Panel) -> str:
+    """Text and lines take the colour of the page's text, so one drawing serves light and dark."""
+    config = _config("currentColor") | {"legend": {"disable": True}}  # The page has one for all panels.
+    spec = panel.to_dict(validate=False) | {"config": config, "background": None, "width": _WIDTH}
+    return vl_convert.vegalite_to_svg(spec | {"autosize": {"type": "fit-x", "contains": "padding"}})
+
+
+def paper_files(panels: Sequence[Panel]) -> dict[str, bytes]:
+    """The whole chart, by suffix."""
+    whole = alt.concat(*(panel.properties(width=220) for panel in panels), columns=3 if len(panels) % 3 == 0 else 2)
+    svg = vl_convert.vegalite_to_svg(whole.to_dict(validate=False) | {"config": _config("#111111")})
+    return {"svg": svg.encode(), "pdf": vl_convert.svg_to_pdf(svg)}
+
+
+def _config(ink: str) -> dict[str, Any]:
+    text = {"labelColor": ink, "titleColor": ink, "labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal"}
+    lines = {"gridColor": _GREY, "gridOpacity": 0.2, "domainColor": _GREY, "tickColor": _GREY}
+    return {
+        "font": "Liberation Sans, Arial, Helvetica, sans-serif",
+        "view": {"stroke": None},
+        "axis": text | lines | {"labelLimit": 0, "tickCount": 5},
+        "legend": text | {"orient": "bottom", "columns": 4, "labelLimit": 0, "symbolLimit": 0, "symbolOpacity": 1},
+        "title": {"color": ink, "fontSize": 13, "anchor": "start", "limit": _WIDTH - 10},
+        "mark": {"aria": False},  # The tables hold the same figures.
+    }
+
+
+def _data(rows: Iterable[Mapping[str, Any]]) -> alt.Chart:
+    return alt.Chart({"values": list(rows)})
+
+
+def _rows(labels: Sequence[str], least: int) -> tuple[list[str], alt.Y, int]:
+    """Labels broken into lines, the axis that lists them in order, and the height that they need."""
+    broken = ["\n".join(textwrap.wrap(label, _LABEL_LETTERS)) for label in labels]
+    axis = alt.Axis(title=None, ticks=False, domain=False, labelPadding=6, labelExpr="split(datum.label, '\\n')")
+    axis.labelOffset = {"expr": f"-{_LINE / 2} * (length(split(datum.label, '\\n')) - 1)"}
+    lines = [label.count("\n") + 1 for label in broken]
+    step = max([least, *(_LINE * (upper + lower) // 2 + 4 for upper, lower in pairwise(lines))])
+    return broken, alt.Y("row:N", scale=alt.Scale(domain=broken), axis=axis), len(labels) * step
+
+
+def points_panel(title: str, axis: str, points: Sequence[Point], colours: Colours, zero: bool = False) -> Panel:
+    """A dot and its interval for each model. Any other label is a baseline, drawn as a grey diamond."""
+    labels, y, height = _rows([point.label for point in points], 20)
+    base = _data(
+        point._asdict()
+        | {"row": row, "colour": colours.get(point.label, _GREY)}
+        | {"shape": "circle" if point.label in colours else "diamond"}
+        for row, point in zip(labels, points, strict=True)
+    ).encode(y=y, color=alt.Color("colour:N", scale=None))
+    scale = alt.Scale(zero=zero, padding=8)
+    layers = [
+        base.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", scale=scale, title=axis), x2="high:Q"),
+        base.mark_point(filled=True, size=70, opacity=1).encode(
+            x=alt.X("value:Q", scale=scale, title=axis), shape=alt.Shape("shape:N", scale=None)
+        ),
+    ]
+    line = _data([{"zero": 0}]).mark_rule(color=_GREY, strokeDash=[4, 3]).encode(x=alt.X("zero:Q", title=axis))
+    return alt.layer(*([line, *layers] if zero else layers), title=title, height=height)
+
+
+def shares_panel(kind: str, bars: Mapping[str, Priors], named: set[str]) -> Panel:
+    """For one question type, each bar's most frequent answers among those that may be `named`."""
+    shares = [priors.get(kind, {}) for priors in bars.values()]
+    peak = {answer: max(one.get(answer, 0) for one in shares) for one in shares for answer in one if answer in named}
+    answers = sorted(peak, key=lambda answer: (-peak[answer], answer))[: len(_PALE)]
+    labels, y, height = _rows(list(bars), 19)
+    parts = []
+    for row, one in zip(labels, shares, strict=True):
+        ends = np.cumsum([0, *(100 * one.get(answer, 0) for answer in answers)]).tolist()
+        for place, (answer, start, end) in enumerate(zip(answers, ends, ends[1:], strict=False)):
+            text = answer if end - start > 3 * len(answer) + 2 else ""
+            drawn = {"start": start, "end": end, "middle": (start + end) / 2, "text": text}
+            parts.append(drawn | {"row": row, "colour": _answer_colour(answer, place)})
+    base = _data(parts).encode(y=y)
+    x = alt.X("start:Q", scale=alt.Scale(domain=[0, 100]), axis=None)
+    whole = _data({"row": row, "start": 0, "end": 100} for row in labels).encode(y=y, x=x, x2="end:Q")
+    return alt.layer(
+        whole.mark_bar(color=_GREY, opacity=0.18),
+        base.mark_bar().encode(color=alt.Color("colour:N", scale=None), x=x, x2="end:Q"),
+        base.mark_text(fontSize=11, color="#111111").encode(x=alt.X("middle:Q", axis=None), text="text:N"),
+        title=f"“{kind} …”",
+        height=height,
+    )
+
+
+def _answer_colour(answer: str, place: int) -> str:
+    """A pale colour, unlike any model's. An answer that names one gets that one, so that "red" is never green."""
+    if answer not in ImageColor.colormap:
+        return _YES_NO.get(answer, _PALE[place])
+    return "#" + bytes(int(0.35 * part + 160) for part in ImageColor.getrgb(answer)[:3]).hex()
+
+
+def lines_panel(
+    title: str, axes: tuple[str, str], lines: Mapping[str, tuple[Sequence[float], np.ndarray]], colours: Colours
+) -> Panel:
+    """For each name, its x values and its y values (seeds, x): their mean, in a band from lowest to highest."""
+    base = _data(
+        {"name": name, "x": float(x), "y": float(y.mean()), "low": float(y.min()), "high": float(y.max())}
+        for name, (xs, ys) in lines.items()
+        for x, y in zip(xs, ys.T, strict=True)
+    )
+    steps = sorted({x for xs, _ in lines.values() for x in xs})
+    ticks = {"values": steps[:: len(steps) // 8 + 1], "format": "d"} if all(isinstance(x, int) for x in steps) else {}
+    x = alt.X("x:Q", title=axes[0], scale=alt.Scale(zero=False, nice=False), axis=ticks)
+    scale = alt.Scale(domain=list(lines), range=[colours[name] for name in lines])
+    base = base.encode(x=x, color=alt.Color("name:N", scale=scale, title=None))
+    free = alt.Scale(zero=False)
+    return alt.layer(
+        base.mark_area(opacity=0.15).encode(y=alt.Y("low:Q", scale=free, title=axes[1]), y2="high:Q"),
+        base.mark_line(strokeWidth=1.8, point=any(len(xs) == 1 for xs, _ in lines.values())).encode(
+            y=alt.Y("y:Q", scale=free, title=axes[1])
+        ),
+        title=title,
+        height=190,
+    )

@@ -17,7 +17,8 @@ import pyarrow as pa
 from tabulate import tabulate
 
 from updn.data.photos import Photos
-from updn.data.tables.loading import load_tables, pick_split
+from updn.data.tables.loading import load_splits
+from updn.data.training_splits import pick_split
 from updn.devices import resolve_device, resolve_precision
 from updn.errors import UpdnError
 from updn.inference.answerer import Request, rows_by_image
@@ -56,8 +57,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path)
     options = parser.parse_args()
 
-    tables = load_tables(options.data)
-    table = sample(tables[pick_split(tables, options.split, options.data)], options.photos)
+    split = pick_split(load_splits(options.data), options.split, options.data)
+    table = sample(split.table, options.photos)
     ids, codes = categories(table["image_id"])
     found = zip(ids, Photos(options.images).find(ids), strict=True)
     photos = GivenPhotos({image: photo if isinstance(photo, UpdnError) else photo.read() for image, photo in found})
@@ -79,7 +80,7 @@ def main() -> None:
 
     scored, results = table["scored"].to_numpy(), []
     for place, answerer in enumerate(answerers):
-        scores = References.of(table).score(answers[place])[scored]
+        scores = References(table["answers"], table["scores"], split.rule).score(answers[place])[scored]
         results.append(
             {
                 "model": answerer.name + COCO_MARK * answerer.coco_pretrained,

@@ -17,11 +17,11 @@ import torch
 
 from updn import FeatureStore
 from updn.data.batches import Examples, RegionSource
-from updn.data.tables.loading import load_tables
+from updn.data.split import Split
+from updn.data.tables.loading import load_splits
 from updn.devices import resolve_device, resolve_precision
 from updn.factory.creation import create_model
 from updn.inference.ranking import rank
-from updn.metrics.accuracy import score_table
 
 TRAIN_QUESTIONS, VALIDATION_QUESTIONS, IMAGES = 443_757, 214_354, 123_287
 
@@ -60,9 +60,9 @@ def loading(folder: Path, _: bool) -> dict[str, float]:
     os.environ["UPDN_CACHE"] = str(folder / "cache")
     command = [sys.executable, "-c", "import sys, updn; updn.load_questions(sys.argv[1])", data]
     first, again = (_median_seconds(lambda: subprocess.run(command, check=True), repeats) for repeats in (1, 3))
-    table = load_tables(data)["train"].slice(0, VALIDATION_QUESTIONS)
+    table = load_splits(data)["train"].table.slice(0, VALIDATION_QUESTIONS)
     answers = pc.list_element(table["answers"], 3).to_pylist()
-    scoring = _median_seconds(lambda: score_table(table, answers), 3)
+    scoring = _median_seconds(lambda: Split("validation", table).result(answers), 3)
     return {"first_load_seconds": first, "next_load_seconds": again, "scoring_seconds": scoring}
 
 
@@ -101,12 +101,12 @@ def scoring(folder: Path, _: bool) -> dict[str, float]:
     rows = synthetic.questions(VALIDATION_QUESTIONS if device.type == "cuda" else 20_000)
     lines = (json.dumps(row | {"image_id": row["image_id"] % len(store)}) + "\n" for row in rows)
     (folder / "scored.jsonl").write_text("".join(lines))
-    table, regions = load_tables(folder / "scored.jsonl")["train"], RegionSource(store, device, boxes=False)
+    table, regions = load_splits(folder / "scored.jsonl")["train"].table, RegionSource(store, device, boxes=False)
     model, processor = create_model("gru", [f"a{n}" for n in range(shapes.ANSWERS)], store.origin, shapes.vocabulary())
     model, precision = model.to(device), resolve_precision("auto", device)
 
     def score() -> None:
-        score_table(table, rank(model, Examples(table, processor, regions), precision, 1).answers)
+        Split("validation", table).result(rank(model, Examples(table, processor, regions), precision, 1).answers)
 
     return {"questions": len(table), "seconds": _median_seconds(score, 3)}
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from updn.errors import UpdnError
-from updn.outputs import check_output, read_json, replace_files, replacing, write_json
+from updn.outputs import check_output, content_hash, read_json, replace_files, replacing, write_json
 
 
 @pytest.fixture
@@ -18,11 +18,12 @@ def file(tmp_path):
 
 def test_an_existing_file_needs_overwrite_unless_it_is_ours(file):
     assert check_output(new := file.parent / "new" / "b.csv", inputs=[file.parent]) == new and not new.parent.exists()
-    for ours in None, lambda _: False, lambda path: read_json(path):
+    for signs in [], [b"another start"], [content_hash(b"another file")]:
         with pytest.raises(UpdnError, match="another --plot, or pass --overwrite"):
-            check_output(file, ours=ours, option="--plot")
+            check_output(file, signs=signs, option="--plot")
     assert check_output(file, overwrite=True, inputs=[None, "me/model", "x" * 5000, "\0", b"photo"]) == file
-    assert check_output(file, ours=lambda _: True, inputs=[file.parent]) == file
+    for sign in file.read_bytes()[:3], content_hash(file.read_bytes()):
+        assert check_output(file, signs=[sign], inputs=[file.parent]) == file
 
 
 @pytest.mark.parametrize("way", ["same", "ours", "folder", "list", "link", "link in folder", "hard link", "dots"])
@@ -40,7 +41,7 @@ def test_an_input_is_never_replaced(way, file, tmp_path):
         "dots": (file.parent / ".." / "data" / "a.csv", file),
     }.get(way, (file, file))
     with pytest.raises(UpdnError, match="which is an input"):
-        check_output(output, overwrite=True, inputs=[source], ours=lambda _: way == "ours")
+        check_output(output, overwrite=True, inputs=[source], signs=[file.read_bytes()] if way == "ours" else [])
 
 
 def test_what_can_not_be_written_is_refused_before_the_work(file):

@@ -48,4 +48,6 @@ def run_study(
     from updn.studies.study import Study
 
     overrides = {name: value for name, value in options.items() if value is not None}
-    return Study(StudyOptions(study, output, data, seeds, jobs, dry_run, overwrite, probes), overrides, render_card).run()
+    return Study(
+        StudyOptions(study, output, data, seeds, jobs, dry_run, overwrite, probes), overrides, render_card
+    ).run()

@@ -52,7 +52,9 @@ def run_record(record: Json, begun: Json) -> Json:
         return record
     store = (begun.get("store") or {}).get("hash")
     record = {"description": "", "store": store, "plugins": {}, "calibrated": False, "verdict": None} | record
-    changed_loss = record["format_version"] == 1 and (record["objective"] != "bce" or "consistency" in record["options"])
+    changed_loss = record["format_version"] == 1 and (
+        record["objective"] != "bce" or "consistency" in record["options"]
+    )
     identity = {"variant": record["variant"]} | {name: record["options"].get(name) for name in _IDENTIFYING_OPTIONS}
     identity |= {
         "features": (record["features"] or {}).get("name"),

@@ -75,7 +75,7 @@ def check_folder(path: Path, kind: str, marker: str, overwrite: bool, begun: boo
     """
     if is_ours(path / marker, [b'"format_version"']):
         if not overwrite:
-            raise UpdnError(f"{path} is already a finished {kind}. Choose another --output, or pass --overwrite.")
+            raise UpdnError(f"{path} is a finished {kind}. Choose another --output, or pass --overwrite.")
     elif path.exists() and not begun and (not path.is_dir() or any(path.glob("[!.]*"))):
         raise UpdnError(f"{path} exists and is not a {kind}. Choose a new or empty folder as --output.")
 

@@ -10,10 +10,11 @@ from helpers import python, write_jsonl
 
 import updn
 from updn import UpdnError
-from updn.data.tables.loading import load_tables
+from updn.data.predictions import Predictions
+from updn.data.split import Split
+from updn.data.tables.loading import load_splits
 from updn.evaluation.probes import consensus, keywords, probe, question_type_figures, relative_gain
-from updn.inference.answerer import Answerer, Answers
-from updn.metrics.intervals import accuracy_intervals
+from updn.inference.answerer import Answerer
 
 
 def test_the_papers_own_examples():
@@ -37,7 +38,7 @@ def test_intervals_resample_images_not_questions():
         table = pa.table(
             {"image_id": list(map(str, images)), "answer_type": ["other"] * 4000, "question_type": ["a"] * 4000}
         )
-        low, high = accuracy_intervals(table, np.arange(4000) // 40 % 2)["by_answer_type"]["other"]
+        low, high = Split("test", table).intervals(np.arange(4000) // 40 % 2)["by_answer_type"]["other"]
         return high - low
 
     assert width(np.arange(4000)) == pytest.approx(2 * 1.96 * 50 / 4000**0.5, rel=0.12)
@@ -79,12 +80,12 @@ def test_the_gap_is_what_the_rest_of_the_question_adds(data):
 
         def answer(self, questions, images, request=None):
             said = {"is it": "no", "what color it": "pink", "is": "yes", "what color": "red"}
-            answers = Answers.blank(len(questions), 1)
+            answers = Predictions.blank(len(questions), 1)
             answers.ranked[:, 0] = [said[text] for text in questions["question"].to_pylist()]
             return answers
 
-    table = load_tables(data)["test"]
-    figures = probe(Reader(), None, table, Reader().answer(table, None).answers)
+    split = load_splits(data)["test"]
+    figures = probe(Reader(), None, split, Reader().answer(split.table, None).answers)
     assert figures["question_type_only"] == pytest.approx({"accuracy": 200 / 7, "percent_acc": 40, "gap": 300 / 7})
     assert figures["over_swapped"]["difference"] == 0 and "keyword_similarity" not in figures
 

@@ -17,13 +17,13 @@ from studying import ODD_NAME, ONE, PLAN, QUICK, read, stamps
 
 import updn
 from updn import UpdnError
-from updn.text import without_folders
-from updn.evaluation.model_results import Contender
+from updn.evaluation.leaderboard import Leaderboard
+from updn.evaluation.model_results import ModelResults
 from updn.runs.finished_run import FinishedRun
 from updn.studies import jobs
 from updn.studies.built_in import BUILT_IN, read_plan
-from updn.studies.comparison import Board
 from updn.studies.workers import Workers, worker_environments
+from updn.text import without_folders
 
 PLUG_INS = """
 import torch, updn
@@ -66,22 +66,22 @@ def test_models_are_ranked_by_the_worse_of_holdout_and_test(run):
     def row(name, holdout, test):
         finished = FinishedRun(run)
         finished.record["splits"]["holdout"]["accuracy"], finished.record["splits"]["test"]["accuracy"] = holdout, test
-        return Contender(name, [finished])
+        return ModelResults(name, [finished])
 
-    board = Board("data", [row("follows", 60, 30), row("leans", 20, 70), row("sees", 45, 40)])
+    board = Leaderboard("data", [row("follows", 60, 30), row("leans", 20, 70), row("sees", 45, 40)])
     files = [row("high", 0, 41), row("low", 0, 35)]
     for one in files:
         del one.record["splits"]["holdout"]
-    assert Board("data", [*files, *board.contenders.values()]).ranking == ["high", "sees", "low", "follows", "leans"]
-    assert board.ranking == ["sees", "follows", "leans"] and board.results["leans"]["figures"]["worse"]["mean"] == 20
+    assert Leaderboard("data", [*files, *board.models.values()]).ranking == ["high", "sees", "low", "follows", "leans"]
+    assert board.ranking == ["sees", "follows", "leans"] and board.mean("leans", "worse") == 20
 
 
 def test_the_papers_figures_stand_only_beside_their_own_data(run):
     finished = FinishedRun(run)
-    assert Board("cp", [Contender("gat", [finished])]).results["gat"]["paper"] == {}
+    assert Leaderboard("cp", [ModelResults("gat", [finished])]).paper_figures("gat") == {}
     finished.record["data"]["questions"] = 438_183 - finished.record["splits"]["holdout"]["count"]
     finished.record["splits"]["test"]["count"] = 219_928
-    assert Board("cp", [Contender("gat", [finished])]).results["gat"]["paper"] == {"test": 45.88}
+    assert Leaderboard("cp", [ModelResults("gat", [finished])]).paper_figures("gat") == {"test": 45.88}
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
@@ -262,9 +262,9 @@ def test_names_may_be_in_any_script_and_predictions_may_be_a_row(world, run, tmp
 
 
 def test_built_in_studies_cover_the_papers_and_share_runs(study, world, tmp_path):
-    plans = {name: read_plan(name) for name in BUILT_IN}
-    assert [len(plans[name].entries) for name in ("question-encoders", "rephrasings", "methods")] == [19, 5, 9]
-    assert [entry.name for entry in plans["table1"].entries] == ["gru", "bert", "mmt", "gat"]
+    plans = {name: read_plan(name, {}) for name in BUILT_IN}
+    assert [len(plans[name].models) for name in ("question-encoders", "rephrasings", "methods")] == [19, 5, 9]
+    assert [entry.name for entry in plans["table1"].models] == ["gru", "bert", "mmt", "gat"]
     planned = {name: updn.run_study(name, tmp_path, [world.data], dry_run=True)["planned"] for name in BUILT_IN}
     assert len({one["run"] for name in ("table7", "table8") for one in planned[name]}) == 18
     assert {one["model"] for one in planned["methods"]} > {"updn", "lpf", "d-vqa"}

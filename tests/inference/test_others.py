@@ -80,18 +80,18 @@ def test_evaluate_gives_every_probe_that_needs_no_embedding(others, kind, world,
 
 def test_an_interrupted_job_goes_on_and_notices_a_changed_photo(others, world, tmp_path, monkeypatch):
     monkeypatch.setenv("UPDN_CACHE", str(tmp_path / "cache"))
-    photos, asked, rank = shutil.copytree(world.photos, tmp_path / "photos"), [], HubAnswerer._rank
+    photos, asked, rank = shutil.copytree(world.photos, tmp_path / "photos"), [], HubAnswerer._ranked_as_json
 
-    def counted(self, photo, questions, request):
+    def counted(self, photo, request, questions):
         asked.append(questions)
         if len(asked) == 3:
             raise KeyboardInterrupt
-        return rank(self, photo, questions, request)
+        return rank(self, photo, request, questions)
 
     def evaluate():
         return updn.evaluate(others["vilt"], world.data, images=photos, limit=12)
 
-    monkeypatch.setattr(HubAnswerer, "_rank", counted)
+    monkeypatch.setattr(HubAnswerer, "_ranked_as_json", counted)
     with pytest.raises(KeyboardInterrupt):
         evaluate()
     resumed = evaluate()

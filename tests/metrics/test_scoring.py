@@ -9,13 +9,13 @@ from helpers import write_jsonl
 import updn
 from updn import UpdnError
 from updn.cli import display
-from updn.data.tables.loading import load_tables
-from updn.data.tables.prediction_files import Predictions, load_predictions, write_predictions
+from updn.data.predictions import Predictions
+from updn.data.tables.loading import load_splits
+from updn.data.tables.prediction_files import read_predictions, write_predictions
 from updn.data.vocabulary import answer_vocabulary
 from updn.metrics import question_accuracy
 from updn.metrics.references import References
 from updn.metrics.rules import VQA_VS_SETS
-from updn.metrics.scoring import split_result
 
 ROWS = [
     {"image": "a.jpg", "question": "What is it?", "answer": "-5", "site": "north"},
@@ -110,11 +110,11 @@ def test_skipped_rows_keep_their_numbers(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".json", ".jsonl", ".csv", ".tsv", ".parquet"])
 def test_written_predictions_read_back(suffix, tmp_path):
-    table = load_tables(write(tmp_path / "test.json", WITH_IDS))["test"]
+    split = load_splits(write(tmp_path / "test.json", WITH_IDS))["test"]
     ranked = np.array([["=1+1", "b"], ["-5", "007"], ['a,"b"', "é"]], object)
     written = Predictions(ranked, np.array([[0.5, 0.25]] * 3), calibrated=True)
-    write_predictions(path := tmp_path / f"p{suffix}", table, written, ranked=True)
-    read = load_predictions(path, table)
+    write_predictions(path := tmp_path / f"p{suffix}", split.table, written, ranked=True)
+    read = read_predictions(path, split)
     assert (read.ranked.tolist(), read.scores.tolist(), read.calibrated) == (ranked.tolist(), [[0.5, 0.25]] * 3, True)
     assert suffix != ".csv" or ",'=1+1," in path.read_text()
 
@@ -144,7 +144,7 @@ def test_slices_by_columns(tmp_path, cli):
     assert accuracies(entry) == {
         "question_type=size": (66.7, 3), "site=north": (50, 2), "site=south": (100, 1), "answer=rug": (0, 1)
     }  # fmt: skip
-    assert "slice site=north" in (text := display.entry(entry)) and "50.0 (n=2)" in text
+    assert "slice site=north" in (text := display.result(entry, {})) and "50.0 (n=2)" in text
     assert accuracies(updn.score(path, data, slices={"two": [10, 11]}))["two"] == (50, 2)
     for slices, message in (["ward"], "no file, column or value.*site"), ({"none": [1]}, "names none of the questions"):
         with pytest.raises(UpdnError, match=message):
@@ -169,10 +169,10 @@ def test_head_and_tail_come_from_the_least_even_groups(tmp_path):
 
 def test_capitals_and_reach_are_explained(tmp_path):
     votes = [["yes"] * 10, ["yes"] * 9 + ["no"], ["cat"] * 8 + ["no"] * 2, ["dog"] * 10]
-    table = load_tables(
+    table = load_splits(
         write(tmp_path / "test.json", [{"image": 1, "question": "Is it?", "answers": v} for v in votes])
     )
-    entry = split_result(table["test"], ["Yes"] * 4, vocabulary=["yes", "no", "Dog"])
+    entry = table["test"].result(["Yes"] * 4, vocabulary=["yes", "no", "Dog"])
     assert (entry["accuracy"], entry["normalized_accuracy"], entry["reachable"]) == pytest.approx((25, 50, 65))
     assert "50.0 with all answers normalised" in (text := display.scores({"test": entry})) and "at most 65.0" in text
 
@@ -253,7 +253,9 @@ def test_vqa_med_conversations_and_weights(tmp_path):
         {"from": who, "value": text}
         for who, text in zip(["human", "gpt"] * 2, ["<image>\nA?", "a", "B?", "b"], strict=True)
     ]
-    table = load_tables(write(tmp_path / "c.json", [{"id": 7, "image": "a.jpg", "conversations": turns}]))["train"]
+    table = load_splits(write(tmp_path / "c.json", [{"id": 7, "image": "a.jpg", "conversations": turns}]))[
+        "train"
+    ].table
     assert [(r["question_id"], r["question"], r["answers"]) for r in table.to_pylist()] == [
         ("7-1", "A?", ["a"]), ("7-2", "B?", ["b"])
     ]  # fmt: skip

@@ -4,6 +4,7 @@ import json
 import zipfile
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 import transformers
@@ -12,8 +13,9 @@ from helpers import TINY, flags, records, tiny_fields, tiny_model, write_jsonl, 
 import updn
 from updn import FeatureStore, UpdnError, VqaCollator, load_model, load_questions
 from updn.configuration import get_variant
+from updn.data.predictions import Predictions
+from updn.data.split import Split
 from updn.hub_cards import render_card
-from updn.inference.ranking import Best
 from updn.training.arguments import make_settings
 from updn.training.calibration import fit_calibration
 from updn.training.recipes import named_recipe
@@ -234,19 +236,21 @@ def test_confidence_is_fitted_to_accuracy(run):
         ids = np.argsort(-logits)
         ranked = np.take_along_axis(logits, ids, 1)
         chance = 1 / (1 + np.exp(3 - 2 * (ids < 2) - 0.2 * ranked - 0.3 * (ranked - ranked[:, 1:2])))
-        return logits, Best(ids, ranked, None), (random.random(logits.shape) < chance).astype(float)
+        return logits, ids, ranked, random.random(logits.shape) < chance
 
     model, _ = load_model(run)
     assert model.config.calibration is not None
-    model.config.calibration = fit_calibration(*overconfident(3000)[1:], [0, 1])
-    logits, best, right = overconfident(20_000)
-    confidence = model.confidence(torch.tensor(logits), torch.tensor(best.ids)).numpy()
-    assert abs((confidence - right)[best.ids[:, 0] < 2, 0].mean()) < 0.03
+    labels = np.array(["yes", "no", "red", "green", "blue"], object)
+    _, ids, ranked, right = overconfident(3000)
+    references = [[*labels[row[kept]], "none"] for row, kept in zip(ids, right, strict=True)]
+    holdout = Split("holdout", pa.table({"answers": references, "scores": pa.nulls(3000)}), "any-match")
+    model.config.calibration = fit_calibration(holdout, Predictions(labels[ids], ranked), list(labels))
+    logits, ids, ranked, right = overconfident(20_000)
+    confidence = model.confidence(torch.tensor(logits), torch.tensor(ids)).numpy()
+    assert abs((confidence - right)[ids[:, 0] < 2, 0].mean()) < 0.03
     bins = (10 * confidence[:, 0]).astype(int)
     assert np.abs(np.bincount(bins, confidence[:, 0] - right[:, 0])).sum() / len(bins) < 0.03
-    assert (np.diff(confidence) <= 0).all() and torch.tensor(best.logits[:, 0]).sigmoid().mean() > right[
-        :, 0
-    ].mean() + 0.3
+    assert (np.diff(confidence) <= 0).all() and torch.tensor(ranked[:, 0]).sigmoid().mean() > right[:, 0].mean() + 0.3
 
 
 def test_scoring_the_holdout_alone_leaves_the_test_unseen(options, tmp_path):

@@ -2,12 +2,12 @@
 
 import contextlib
 import gc
+import json
 import logging
 import os
 import sys
 from collections.abc import Sequence
 
-import json
 import updn
 from updn.cli.parser import COMMANDS, build_parser
 from updn.errors import UpdnError

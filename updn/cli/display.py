@@ -196,10 +196,14 @@ def demo(found: Json, _: Json) -> str:
 def variants(found: Sequence[Json], _: Json) -> str:
     rows = []
     for variant in found:
-        tables = [f"{paper[0].upper()} {','.join(map(str, numbers))}" for paper, numbers in variant["paper_tables"].items()]
+        tables = [
+            f"{paper[0].upper()} {','.join(map(str, numbers))}" for paper, numbers in variant["paper_tables"].items()
+        ]
         names = _marked(variant["name"], variant), variant["description"], "; ".join(tables)
         sizes = variant["parameters"] / 1e6, variant["encoder_parameters"] / 1e6
-        rows.append(cells(*names, *sizes, *map(variant["paper_figures"].get, ("vqa-cp-v2", "vqav2", "ori", "rep")), digits=2))
+        rows.append(
+            cells(*names, *sizes, *map(variant["paper_figures"].get, ("vqa-cp-v2", "vqav2", "ori", "rep")), digits=2)
+        )
     header = ["name", "description", "tables", "total, M", "encoder, M", "VQA-CP", "VQAv2", "ORI", "REP"]
     return (
         f"{Table(header, rows).as_text(left=3)}\n\n"

@@ -21,35 +21,58 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "demo": Command("compare two encoders on generated scenes, in a few minutes", "run_demo", options.DemoOptions, display.demo),
-    "variants": Command("list the models that can be trained", "describe_variants", options.Options, display.variants, True),
+    "demo": Command(
+        "compare two encoders on generated scenes, in a few minutes", "run_demo", options.DemoOptions, display.demo
+    ),
+    "variants": Command(
+        "list the models that can be trained", "describe_variants", options.Options, display.variants, True
+    ),
     "train": Command("train and score a model", "train", Settings, display.training),
     "ask": Command("answer questions about a photo", "ask", options.AskOptions, display.replies, True),
     "predict": Command(
-        "answer a table of questions", "predict", options.PredictOptions, failed=lambda rows: rows["confidence"].isna().all()
+        "answer a table of questions",
+        "predict",
+        options.PredictOptions,
+        failed=lambda rows: rows["confidence"].isna().all(),
     ),
     "evaluate": Command(
         "score a model: yours, anyone's on the Hub, or a file of its predictions",
-        "evaluate", options.EvaluateOptions, display.result, True,
+        "evaluate",
+        options.EvaluateOptions,
+        display.result,
+        True,
     ),
     "app": Command("ask about your photos in a local web page, or by POST /answer", "launch_app", options.AppOptions),
-    "features": Command("make a feature store from photos or from feature files", "build_features", options.FeaturesOptions),
+    "features": Command(
+        "make a feature store from photos or from feature files", "build_features", options.FeaturesOptions
+    ),
     "split": Command(
         "split a data set so that its answer priors change",
-        "split_changing_priors", options.SplitOptions, display.split_report, True,
+        "split_changing_priors",
+        options.SplitOptions,
+        display.split_report,
+        True,
     ),
     "score": Command("score any model's predictions", "score", options.ScoreOptions, display.result, True),
     "compare": Command(
         "test whether runs or files of predictions differ beyond noise",
-        "compare", options.CompareOptions, display.comparison, True,
+        "compare",
+        options.CompareOptions,
+        display.comparison,
+        True,
     ),
     "study": Command(
         "train variants × data sets × seeds, and compare them",
-        "run_study", options.StudyOptions, display.study, failed=lambda summary: summary["failures"],
+        "run_study",
+        options.StudyOptions,
+        display.study,
+        failed=lambda summary: summary["failures"],
     ),
     "report": Command("write an HTML page that compares runs", "write_report", options.ReportOptions, display.written),
-    "push": Command("upload a run, or a study's models, to the Hub", "push_to_hub", options.PushOptions, display.pushed),
-}  # fmt: skip
+    "push": Command(
+        "upload a run, or a study's models, to the Hub", "push_to_hub", options.PushOptions, display.pushed
+    ),
+}
 _NUMBERS: dict[Any, type] = {int: int, int | None: int, float: float, float | None: float}
 
 
@@ -68,7 +91,9 @@ class _Pairs(argparse.Action):
         name, equals, value = (part.strip() for part in text.partition("="))
         if not (name and equals):
             parser.error(f"{option} takes {self.metavar}, not {text!r}")
-        vars(namespace).setdefault(self.dest, {})[name] = _value(value) if str(self.metavar).endswith("VALUE") else value
+        vars(namespace).setdefault(self.dest, {})[name] = (
+            _value(value) if str(self.metavar).endswith("VALUE") else value
+        )
 
 
 def _value(text: str) -> object:
@@ -92,14 +117,14 @@ def build_parser() -> argparse.ArgumentParser:
         if command.has_json:
             sub.add_argument("--json", action="store_true", help="print JSON")
         if name == "train":
-            sub.add_argument("--config", metavar="FILE.yaml", help="a file of these options; the command line takes precedence")
+            sub.add_argument("--config", metavar="FILE.yaml", help="a file of options, which those here override")
         if name == "study":
             _add_options(sub, Settings, without=("variant", "data", "output", "init", "seed", "objective", "overwrite"))
     return parser
 
 
 def _add_options(parser: argparse.ArgumentParser, kind: Any, without: Collection[str] = ()) -> None:
-    for field in sorted(fields(kind), key=lambda field: field.kw_only):
+    for field in sorted(fields(kind), key=lambda field: field.kw_only is True):
         if field.metadata and field.name not in without:
             _add_option(parser, field)
 

@@ -111,4 +111,4 @@ def hold_out(train: Split, images: Collection[str], stems: bool = False) -> Spli
 def public_name(source: str | Path) -> str:
     """A Hub name as it is, and of a local path only the last part."""
     path = Path(source).expanduser()
-    return path.resolve().name if path.exists() else str(source)
+    return path.resolve().name if path.exists() or path.is_absolute() else str(source)

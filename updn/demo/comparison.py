@@ -7,14 +7,12 @@ from typing import Any
 from updn.api import run_study
 from updn.data.features.opening import build_features
 from updn.data.features.store import MANIFEST
-from updn.data.tables.loading import Tables, load_tables
+from updn.data.split import Split
 from updn.demo.scenes import write_scenes
 from updn.errors import UpdnError
 from updn.metrics.priors import answer_priors
 from updn.options import DemoOptions, takes
-from updn.data.split import Split
 from updn.outputs import check_folder
-from updn.metrics.references import References
 from updn.report.page import write_report
 from updn.runs.finished_run import FinishedRun
 
@@ -56,7 +54,9 @@ def run_demo(options: DemoOptions) -> dict[str, Any]:
         result["model"]: {split: result["figures"][split]["mean"] for split in ("holdout", "test")}
         for result in study["results"]
     }
-    rows["question alone"] = {name: _question_alone(run.split("train"), run.split(name)) for name in ("holdout", "test")}
+    rows["question alone"] = {
+        name: _question_alone(run.split("train"), run.split(name)) for name in ("holdout", "test")
+    }
     report = write_report(list(runs.values()), output / "report.html", data / "images", NOTE)
     return {"accuracy": rows, "note": NOTE, "report": report, "runs": runs, "images": data / "images"}
 

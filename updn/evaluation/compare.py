@@ -67,7 +67,9 @@ def _named(found: list[ModelResults], paths: list[Source]) -> list[ModelResults]
     if len(models) < 2:
         return [replace(one, name=str(one.runs[0].folder.path)) for one in found]
     for path in reversed(paths):
-        inside = [run for model in models for run in model.runs if run.folder.path.is_relative_to(Path(path).expanduser())]
+        inside = [
+            run for model in models for run in model.runs if run.folder.path.is_relative_to(Path(path).expanduser())
+        ]
         for model in models:
             if inside and model.runs == inside:
                 model.name = str(path)

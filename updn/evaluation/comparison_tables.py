@@ -40,7 +40,9 @@ TERMS = {
     "gain": "The accuracy's relative gain over the base model's.",
     "Base": "The model that this row is compared with.",
     "(n=…)": f"The number of questions behind a figure, shown where it is below {FEW}.",
-    BASELINES["prior"]: "A baseline with no model: it gives the usual training answer for the question's opening words.",
+    BASELINES[
+        "prior"
+    ]: "A baseline with no model: it gives the usual training answer for the question's opening words.",
     BASELINES["inverse_prior"]: "A baseline that says the opposite. Where it scores well, so does merely leaning.",
     BASELINES["coin_toss"]: "A baseline that tosses a coin between yes and no, and otherwise follows the prior.",
     "CS(k)": "The chance that k phrasings of one question are all answered right.",
@@ -77,7 +79,10 @@ _COLUMNS = {
     "answer_types": [[_ACCURACY, _PAPER, *map(_of_split, ANSWER_TYPES)]],
     "slices": [[_ACCURACY]],
     "shortcuts": [[_ACCURACY, _PAPER, *map(_of_split, _SHORTCUTS, _SHORTCUTS.values()), _of_split("swapped")]],
-    "similarity": [[_of_split("keywords", "keyword_similarity")], [Column("rephrasings", "rephrasings/similarity", "rephrasings")]],
+    "similarity": [
+        [_of_split("keywords", "keyword_similarity")],
+        [Column("rephrasings", "rephrasings/similarity", "rephrasings")],
+    ],
     "rephrasings": [
         [Column("ORI", "rephrasings/ori", "ORI"), Column("ORI gain, %", "rephrasings/ori", "gain", "gain")],
         [Column("REP", "rephrasings/rep", "REP"), Column("REP gain, %", "rephrasings/rep", "gain", "gain")],
@@ -156,13 +161,15 @@ def _slice_columns(board: Leaderboard, split: str) -> list[Column]:
     """The benchmark's own figures, head and tail, and then the largest slices."""
 
     def named(start: str) -> dict[str, str]:
-        return {name.removeprefix(start): name for own in board.figures.values() for name in own if name.startswith(start)}
+        return {
+            name.removeprefix(start): name for own in board.figures.values() for name in own if name.startswith(start)
+        }
 
     reported = named(f"{split}/{BENCHMARK}")
     slices = named(f"{split}/{SLICE_GROUP}")
     counts = {name: board.count(figure) or 0 for name, figure in slices.items()}
     largest = sorted((name for name in slices if counts[name] >= _SMALLEST_SLICE), key=lambda name: -counts[name])
-    terms = {name: name for name in ("head", "tail") if name in slices}
+    terms: dict[str, str] = {name: name for name in ("head", "tail") if name in slices}
     shown = list(dict.fromkeys([*reported, *terms, *largest]))[:_MOST_SLICES]
     return [Column(name.replace("=", ": "), (slices | reported)[name], terms.get(name, "Slices")) for name in shown]
 

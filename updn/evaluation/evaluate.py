@@ -46,7 +46,9 @@ def evaluate(options: EvaluateOptions) -> SplitResult:
         destination = f"{whole.name}-predictions.json"
     if destination:
         slices = options.slices
-        slice_files = slices.values() if isinstance(slices, Mapping) else [one.partition("=")[2] or one for one in slices]
+        slice_files = (
+            slices.values() if isinstance(slices, Mapping) else [one.partition("=")[2] or one for one in slices]
+        )
         output = check_table_output(destination, "--predictions", options, slice_files)
 
     answerer = open_answerer(
@@ -97,7 +99,9 @@ def _choose_split(splits: Splits, options: EvaluateOptions) -> Split:
     return replace(pick_split(splits, options.split, options.data).typed_by(priors), priors=priors)
 
 
-def _answer(answerer: Answerer, images: DataImages, split: Split, limit: int | None = None) -> tuple[Split, Predictions]:
+def _answer(
+    answerer: Answerer, images: DataImages, split: Split, limit: int | None = None
+) -> tuple[Split, Predictions]:
     """The questions within the limit that got an answer, and those answers."""
     predictions = answerer.answer_split(split, images, limit)
     for fault in dict.fromkeys(predictions.faults.values()):

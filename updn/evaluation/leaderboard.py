@@ -94,7 +94,9 @@ class Leaderboard:
     def ranking(self) -> list[str]:
         """Best first. A model with no holdout figure goes before the first that it beats on the test."""
         by_test = sorted(self.models, key=lambda name: -self.mean(name, self.test))
-        ranking = sorted((name for name in by_test if WORSE in self.figures[name]), key=lambda name: -self.mean(name, WORSE))
+        ranking = sorted(
+            (name for name in by_test if WORSE in self.figures[name]), key=lambda name: -self.mean(name, WORSE)
+        )
         for name in by_test:
             if name not in ranking:
                 beaten = [self.mean(other, self.test) < self.mean(name, self.test) for other in ranking]
@@ -146,7 +148,9 @@ class Leaderboard:
         theirs = self.figures[base].get(figure)
         if model == base or ours is None or theirs is None:
             return None
-        seeds = [value - theirs["by_seed"][seed] for seed, value in ours["by_seed"].items() if seed in theirs["by_seed"]]
+        seeds = [
+            value - theirs["by_seed"][seed] for seed, value in ours["by_seed"].items() if seed in theirs["by_seed"]
+        ]
         gain = {
             "mean": ours["mean"] - theirs["mean"],
             "std": spread(seeds)["std"] if seeds else None,

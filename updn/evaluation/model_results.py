@@ -61,7 +61,7 @@ class ModelResults:
 def find_runs(path: str | Path, cache: SplitCache, **moved: Any) -> list[ModelResults]:
     """One for each finished run in a folder. A study's runs have its names, base and order."""
     root = Path(path).expanduser()
-    listed = {}
+    listed: dict[Path, Any] = {}
     for study in [root.resolve(), *root.resolve().parents][:5]:  # `path` may be a part of a study.
         for summary in summaries_in(study):
             listed |= {(study / run).resolve(): result for result in summary["results"] for run in result["runs"]}
@@ -97,7 +97,7 @@ def model_name(variant: str, objective: str) -> str:
 def gather_seeds(found: Iterable[ModelResults]) -> list[ModelResults]:
     """Join the single runs of one name that only the seed sets apart. The others' names then say what else does."""
     models: list[ModelResults] = []
-    seen = set()
+    seen: set[Path] = set()
     for one in found:
         if one.runs and one.runs[0].folder.path.resolve() in seen:
             continue

@@ -58,7 +58,9 @@ def probe(answerer: Answerer, images: Images, split: Split, answers: Sequence[st
     cosines = _cosines(answerer, pairs)
     if cosines is not None:
         usable = np.array([bool(found) for _, found in pairs])[codes]
-        figures["keyword_similarity"] = _distribution(cosines[codes][usable]) | {"without_keywords": int((~usable).sum())}
+        figures["keyword_similarity"] = _distribution(cosines[codes][usable]) | {
+            "without_keywords": int((~usable).sum())
+        }
     return figures | probe_swapped_photos(split, scores, ask)
 
 

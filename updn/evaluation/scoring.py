@@ -28,7 +28,11 @@ def score(options: ScoreOptions) -> SplitResult:
     predictions = read_predictions(options.predictions, split, options.columns)
     answers = predictions.answers
     scores = split.score(answers)
-    result: SplitResult = {"split": split.name, **split_result(split, predictions), "intervals": split.intervals(scores)}
+    result: SplitResult = {
+        "split": split.name,
+        **split_result(split, predictions),
+        "intervals": split.intervals(scores),
+    }
     if "slices" in result:
         result["slice_intervals"] = {name: split.interval(scores, SLICE_GROUP + name) for name in result["slices"]}
     if options.originals is not None:

@@ -108,7 +108,7 @@ def answer_outside(
         write_json(staged.priors, splits[names[0]].priors)
         write_json(staged.results, record)
         replace_files(staged.path, output, staged.results.name, [RunFolder(output).probes])
-    run = FinishedRun(output, like and like.cache)
+    run = FinishedRun(output, like.cache if like else None)
     if probes and answerer.live:
         _keep_probes(run, answerer, images)
     return run

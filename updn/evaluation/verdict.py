@@ -50,7 +50,9 @@ def comparison_verdict(board: Leaderboard) -> list[Finding]:
     if ranked and splits != board.ranked_by:
         findings.append(("It has no holdout figure.", "It is ranked by the test alone, which leaning can raise."))
     if board.models[best].coco_pretrained:
-        findings.append(("It may have seen the test.", "Its weights were trained on COCO, so they can't be tested on it."))
+        findings.append(
+            ("It may have seen the test.", "Its weights were trained on COCO, so they can't be tested on it.")
+        )
     leading = [board.models[name].runs for name in [best, *ranked[:1]]]
     if any(runs[0].trained and len(runs) == 1 for runs in leading):
         findings.append(("One seed is weak evidence.", "Intervals from one run leave out the luck of training."))
@@ -92,7 +94,9 @@ def _against(board: Leaderboard, best: str, other: str, splits: list[str]) -> li
     if paired:
         text = "; and ".join(_points(found, f" on the {split}") for split, found in paired.items())
         return [(f"Against {name}, it is {_standing(paired, _AHEAD)}.", f"The paired difference is {text}.")]
-    text = ", and ".join(f"{board.mean(best, one) - board.mean(other, one):+z.1f} points on the {one}" for one in shared)
+    text = ", and ".join(
+        f"{board.mean(best, one) - board.mean(other, one):+z.1f} points on the {one}" for one in shared
+    )
     claim = f"Against {name}, the noise is unknown."
     return [(claim, f"It is {text}, but an interval needs the data and both models' answers.")]
 

@@ -12,11 +12,11 @@ from jinja2 import Environment, StrictUndefined
 from updn.configuration.origin import describe_origin, is_extracted
 from updn.configuration.variants import get_variant
 from updn.errors import UpdnError
+from updn.evaluation.verdict import verdict_sentence
 from updn.metrics.results import ANSWER_TYPES, BASELINES, DataSource, Headline
 from updn.modeling.hub import SNIPPET_SOURCE
 from updn.modeling.pipeline import HUB_TASK
 from updn.runs.record import RunRecord
-from updn.evaluation.verdict import verdict_sentence
 from updn.text import COCO_MARK, COCO_NOTE, markdown
 
 

@@ -107,7 +107,7 @@ def _rare_answers(folder: Path) -> list[str] | None:
     if (rare := config.get("rare_answers")) is None:
         try:
             run = FinishedRun(folder)
-            rare = [] if is_public(run.inputs.data) else rare_answers(run.train, answers)
+            rare = [] if is_public(run.inputs.data) else rare_answers(run.split("train").table, answers)
         except UpdnError as error:
             logger.warning("The model's answers can't be checked against its training data. %s", error)
             return None

@@ -99,7 +99,11 @@ def rows_by_image(questions: pa.Table) -> dict[str, list[int]]:
 
 
 def usable(
-    found: Iterable[T | UpdnError], rows: dict[str, list[int]], images: Images, faults: dict[int, str], label: str | None
+    found: Iterable[T | UpdnError],
+    rows: dict[str, list[int]],
+    images: Images,
+    faults: dict[int, str],
+    label: str | None,
 ) -> Iterator[tuple[T, list[int]]]:
     """What was `found` for each image of `rows`, with its rows, under a progress bar. Errors become `faults`."""
     total = sum(map(len, rows.values()))

@@ -4,7 +4,6 @@ import importlib.util
 import logging
 import socket
 import threading
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from updn.errors import UpdnError, brief

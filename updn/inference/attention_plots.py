@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from updn.errors import unknown
 from updn.data.predictions import Attention
+from updn.errors import unknown
 from updn.outputs import check_output, replacing
 
 _SHOWN_SIZE = 480

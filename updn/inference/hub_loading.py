@@ -1,8 +1,8 @@
 """Load someone else's model, and tell how it answers."""
 
 from pathlib import Path
-
 from typing import Any
+
 import torch
 import transformers
 from transformers import AutoModelForImageTextToText, AutoModelForVisualQuestionAnswering, AutoProcessor
@@ -25,7 +25,9 @@ _AUTO_CLASSES = {
 }
 
 
-def open_hub_model(source: str, config: dict[str, Any], device: torch.device, precision: str | None, trust_remote_code: bool) -> HubAnswerer:
+def open_hub_model(
+    source: str, config: dict[str, Any], device: torch.device, precision: str | None, trust_remote_code: bool
+) -> HubAnswerer:
     precision = resolve_precision(precision or "auto", device)
     with fetching(source):
         model_type = config.get("model_type")

@@ -1,20 +1,20 @@
 """Pick the kind of Answerer that a name stands for."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from updn.data.tables.prediction_files import read_predictions
 from updn.data.predictions import Predictions
 from updn.data.split import Split
-from updn.options import ModelOptions
-from dataclasses import replace
+from updn.data.tables.prediction_files import read_predictions
 from updn.data.tables.writing import FORMATS
 from updn.errors import UpdnError
 from updn.inference.answerer import Answerer, Request
 from updn.inference.image_sources import Images
+from updn.options import ModelOptions
 
 
 class FileAnswerer(Answerer):

@@ -1,7 +1,7 @@
 """Check where a table of answers may be written."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from updn.data.tables.columns import Fields, check_columns
@@ -22,7 +22,9 @@ def check_table_output(
 
     def inputs() -> Iterator[object]:
         yield from [options.features, *others]
-        yield from (one for one in (model, data, images) if one and (one.is_file() or Path(path).suffix.lower() not in FORMATS))
+        yield from (
+            one for one in (model, data, images) if one and (one.is_file() or Path(path).suffix.lower() not in FORMATS)
+        )
         if model:
             yield from (file for pattern in _MODEL_FILES for file in model.glob(pattern))
         if images:

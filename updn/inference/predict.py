@@ -2,23 +2,21 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from updn.data.predictions import Predictions
 from updn.data.tables.raw import RawTable, read_raw_table
 from updn.data.tables.writing import check_format, write_table
 from updn.errors import UpdnError
-from updn.options import PredictOptions, takes
-from updn.data.predictions import Predictions
 from updn.inference.answerer import Request, allowed_answers, question_fault
-from updn.inference.output_files import check_table_output
 from updn.inference.frames import InHand, extended, read_frame
 from updn.inference.image_sources import DataImages, GivenPhotos, Images
 from updn.inference.loading import open_model
+from updn.inference.output_files import check_table_output
+from updn.options import PredictOptions, takes
 from updn.processes import on_main
 
 logger = logging.getLogger(__name__)
@@ -94,7 +92,9 @@ def _columns(predictions: Predictions, min_confidence: float) -> pa.Table:
     predictions.scores.round(6, out=predictions.scores)
     notes = predictions.notes()
     if not predictions.calibrated:
-        notes = [note if row in predictions.faults else f"{note} {UNCALIBRATED}".strip() for row, note in enumerate(notes)]
+        notes = [
+            note if row in predictions.faults else f"{note} {UNCALIBRATED}".strip() for row, note in enumerate(notes)
+        ]
     columns = {}
     for rank in range(predictions.ranked.shape[1]):
         suffix = f"_{rank + 1}" if rank else ""

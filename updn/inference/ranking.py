@@ -1,8 +1,8 @@
 """Answer a whole split, encoding each distinct question and projecting each image only once."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,12 +10,11 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from updn.data.batches import Examples, Wordings, to_device
-import itertools
 from updn.data.predictions import Attention, Predictions
-from updn.modeling.inputs import VqaOutput
 from updn.devices import memory_advice
 from updn.inference.shortcuts import computing, suited
 from updn.modeling.base import VqaModel
+from updn.modeling.inputs import VqaOutput
 from updn.modeling.pipeline import best_first
 from updn.modeling.processor import UpdnProcessor
 from updn.processes import gathered, prefetched, processes
@@ -77,7 +76,9 @@ def rank(
     state = processes()
     labels = np.array([model.config.id2label[index] for index in range(model.config.num_labels)], dtype=object)
     allowed = None if among is None else torch.tensor(among, device=model.device)
-    predictions = Predictions.blank(len(examples), min(top_k, len(among or labels)), model.config.calibration is not None)
+    predictions = Predictions.blank(
+        len(examples), min(top_k, len(labels if among is None else among)), model.config.calibration is not None
+    )
     unread = np.stack([examples.cut, examples.unknown], 1)
     chunks = _batches(np.argsort(examples.image, kind="stable"), _CHUNK)[state.process_index :: state.num_processes]
     hidden = None if progress and state.is_main_process else True
@@ -98,7 +99,9 @@ def rank(
                 bar.update(len(logits))
             ranked = labels[torch.cat(best).cpu().numpy()]
             confidence = torch.cat(scores).cpu().numpy()
-            parts.append((chunk, Predictions(ranked, confidence, unread=unread[chunk], attention=dict(enumerate(looks)))))
+            parts.append(
+                (chunk, Predictions(ranked, confidence, unread=unread[chunk], attention=dict(enumerate(looks))))
+            )
     for chunk, part in itertools.chain.from_iterable(gathered(parts)):
         predictions.fill(chunk, part)
     return predictions

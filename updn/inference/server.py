@@ -104,7 +104,9 @@ class Service:
         questions = [line for line in lines if not question_fault(line)]
         photo = _decoded(body.image)
         found = answer_photo(self.answerer, photo, questions, Request(top_k=3, attention=True))
-        views = [attention_overlay(photo, found.attention[row]) if found.attention else None for row in range(len(questions))]
+        views = [
+            attention_overlay(photo, found.attention[row]) if found.attention else None for row in range(len(questions))
+        ]
         panels = list(zip(replies(questions, found, self.min_confidence), views, strict=True))
         return render_page("answers.html", panels=panels, remarks=remarks, calibrated=found.calibrated)
 

@@ -31,7 +31,9 @@ _PHOTOS_AT_ONCE = 128
 class PhotoExamples(Examples):
     """Questions about photos that were just extracted, and are in no store. It is its own source of regions."""
 
-    def __init__(self, questions: pa.ChunkedArray, photos: Sequence[tuple[Regions, list[int]]], processor: UpdnProcessor):
+    def __init__(
+        self, questions: pa.ChunkedArray, photos: Sequence[tuple[Regions, list[int]]], processor: UpdnProcessor
+    ):
         Wordings.__init__(self, questions, processor, processor.device)
         self.regions: Any = self
         self.image = np.repeat(np.arange(len(photos)), [len(rows) for _, rows in photos])

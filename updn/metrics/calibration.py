@@ -9,7 +9,7 @@ COVERAGES = range(10, 101, 10)
 
 
 def calibration(confidence: np.ndarray, scores: np.ndarray, calibrated: bool) -> dict[str, Any]:
-    """The expected calibration error, and each of ten bins of equal width that is not empty. Figures run from 0 to 1."""
+    """The expected calibration error, and each of ten bins of equal width that is not empty, from 0 to 1."""
     place = np.minimum((confidence * BINS).astype(int), BINS - 1)
     counts, expected, found = (np.bincount(place, values, BINS) for values in (None, confidence, scores))
     bins = [

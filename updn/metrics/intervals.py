@@ -3,13 +3,9 @@
 The variance that endless resampling would give has a closed form, so nothing is drawn at random.
 """
 
-from typing import Any
-
 import numpy as np
-import pyarrow as pa
 from scipy.special import stdtrit
 
-from updn.metrics.accuracy import categories
 from updn.metrics.results import Difference
 
 

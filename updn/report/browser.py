@@ -25,7 +25,7 @@ _FLIPS = "rewording flips the answer"
 
 
 def sample_questions(board: Leaderboard, photos: Photos, share: float) -> dict[str, Any]:
-    """What `report.js` shows. `share` is this data set's part of the page. The answers are each model's first seed's."""
+    """What `report.js` shows. `share` is this data set's part of the page. The answers are of first seeds."""
     if not board.ranked_by:
         raise UpdnError("No split was scored.")
     whole, models = board.answering(board.ranked_by[-1])
@@ -80,7 +80,11 @@ def sample_questions(board: Leaderboard, photos: Photos, share: float) -> dict[s
 def _answer(predictions: Predictions, row: int, score: float) -> tuple[str, float, float | None]:
     """A model's answer, with its score and its confidence."""
     confidence = np.nan if predictions.scores is None else float(predictions.scores[row, 0])
-    return _short(predictions.ranked[row, 0], 80), round(score, 2), None if np.isnan(confidence) else round(confidence, 2)
+    return (
+        _short(predictions.ranked[row, 0], 80),
+        round(score, 2),
+        None if np.isnan(confidence) else round(confidence, 2),
+    )
 
 
 def _varied(split: Split, pools: list[np.ndarray]) -> list[int]:

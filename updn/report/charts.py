@@ -122,7 +122,9 @@ def similarity(board: Leaderboard, colours: Colours) -> Chart:
             first = min(int(np.argmax(used > 0)), len(used) // 2)
             middles = ((edges[1:] + edges[:-1])[first:] / 2).tolist()
             lines = {name: (middles, 100 * one[:, first:] / one.sum(1)[:, None]) for name, one in counts.items()}
-            panels.append(lines_panel(f"a question and its {other}", ("cosine similarity", "questions, %"), lines, colours))
+            panels.append(
+                lines_panel(f"a question and its {other}", ("cosine similarity", "questions, %"), lines, colours)
+            )
     legend = {name: colours[name] for by_model in histograms.values() for name in by_model}
     return _chart(panels, "No model was probed, or none has an encoder for questions alone.", legend)
 

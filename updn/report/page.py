@@ -68,7 +68,9 @@ def write_report(options: ReportOptions) -> Path:
     """Write the page, with any `note` under its title. A section whose inputs are gone is left out, and says why."""
     if Path(options.output).suffix.lower() not in (".html", ".htm"):
         raise UpdnError(f"The report is a web page, so --output must end in .html, unlike {options.output}.")
-    files = [one for one in (*each(options.runs), options.images, options.data) if one and Path(one).expanduser().is_file()]
+    files = [
+        one for one in (*each(options.runs), options.images, options.data) if one and Path(one).expanduser().is_file()
+    ]
     output = check_output(options.output, overwrite=options.overwrite, inputs=files, signs=_SIGNS)
     photos = Photos(options.images) if options.images else None
     with tempfile.TemporaryDirectory() as scratch:
@@ -103,7 +105,9 @@ def _write_figures(folder: Path, sections: Sequence[Section], overwrite: bool) -
     written = read_json(listing, _FIGURES_VERSION)["files"] if listing.is_file() else {}
     hashes = {name: content_hash(content) for name, content in files.items()}
     for name in files:
-        check_output(folder / name, overwrite=overwrite, signs=[written.get(name, ""), hashes[name]], option="--figures")
+        check_output(
+            folder / name, overwrite=overwrite, signs=[written.get(name, ""), hashes[name]], option="--figures"
+        )
     for name, content in files.items():
         with replacing(folder / name) as stream:
             stream.write(content)

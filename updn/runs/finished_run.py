@@ -110,7 +110,9 @@ class FinishedRun:
             with suppress(UpdnError):
                 then = self._read(columns)
                 if self._is_own(then):  # Today's splits, where they can be used, pair with those of new runs.
-                    same = {name for name in today if then is today or (name in then and today[name].asks_as(then[name]))}
+                    same = {
+                        name for name in today if then is today or (name in then and today[name].asks_as(then[name]))
+                    }
                     return {name: today[name] if name in same else then[name] for name in self._recorded_hashes}
         return UpdnError(f"{self.inputs.data} is not the data that {self.folder.path} was trained and scored on.")
 
@@ -128,7 +130,9 @@ class FinishedRun:
                 splits |= hold_out(splits[TRAIN], held, stems)
                 if inputs.skip_bad and inputs.features:  # The run also left out the questions whose image it lacked.
                     store = FeatureStore(inputs.features)
-                    splits = {name: one.take(store.rows(one.image_ids)[one.images] >= 0) for name, one in splits.items()}
+                    splits = {
+                        name: one.take(store.rows(one.image_ids)[one.images] >= 0) for name, one in splits.items()
+                    }
             self.cache[key] = {name: replace(split, priors=priors) for name, split in splits.items()}
         return self.cache[key]
 

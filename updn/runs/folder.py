@@ -1,6 +1,5 @@
 """The files of a run: who may write them, what is kept private, and the checkpoint."""
 
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager

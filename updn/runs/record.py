@@ -17,9 +17,10 @@ class RunIdentity(dict[str, Any]):
     """
 
     def differences(self, other: dict[str, Any]) -> list[str]:
-        """The parts that both know, and in which they differ."""
+        """The parts that both know, and in which they differ. An option stands for the recipe's value of its name."""
         ours, theirs = json.loads(json.dumps([self, other]))
-        return [name for name in ours if name in theirs and ours[name] != theirs[name]]
+        names = [name for name in ours if name in theirs and ours[name] != theirs[name]]
+        return [name for name in names if not (name.startswith("recipe ") and name.removeprefix("recipe ") in names)]
 
     def shown(self, name: str) -> str | None:
         """A part as text, unless it is a content."""

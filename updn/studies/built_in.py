@@ -95,7 +95,9 @@ def _rephrasings() -> Plan:
 def _methods() -> Plan:
     """Each published method on the original UpDn, for its authors' number of epochs, with a holdout."""
     shared = {"variant": "gru", "recipe": "butd", "holdout": 0.1}
-    methods = [PlannedModel(name, shared | {"objective": name, "epochs": one.epochs}) for name, one in PUBLISHED.items()]
+    methods = [
+        PlannedModel(name, shared | {"objective": name, "epochs": one.epochs}) for name, one in PUBLISHED.items()
+    ]
     return Plan("methods", [PlannedModel("updn", shared), *methods], published=True)
 
 

@@ -102,7 +102,7 @@ def _options_by_model(plan: Plan, overrides: Options) -> list[Options]:
             objectives = options.get("objective", "bce")
             objectives = objectives if isinstance(objectives, list | tuple) else [objectives]
             own = {name for objective in objectives for name in objective_fields(objective)}
-            asked |= options["objective_set"].keys()
+            asked |= options["objective_set"].keys() - model.constants
             known |= own
             kept = own | model.constants
             options["objective_set"] = {name: value for name, value in options["objective_set"].items() if name in kept}
@@ -133,7 +133,9 @@ def _check(plan: Plan, jobs: list[Job]) -> None:
     for job in jobs:
         has_holdout = job.settings.recipe == "default" if job.settings.holdout is None else job.settings.holdout > 0
         if plan.select and job.setting and (HOLDOUT in job.setting or not has_holdout):
-            raise UpdnError(f"`select: holdout` needs one holdout for all settings of {job.model.name}: set `holdout: 0.1`.")
+            raise UpdnError(
+                f"`select: holdout` needs one holdout for all settings of {job.model.name}: set `holdout: 0.1`."
+            )
 
 
 def find_changes(jobs: Sequence[Job], cache: SplitCache) -> list[list[str]]:

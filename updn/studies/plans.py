@@ -103,7 +103,9 @@ def _outside_model(own: Options, shared: Options, folder: Path) -> PlannedModel:
     if "images" in own:
         shared = shared | {"images": own["images"]}
     splits = list(map(str, _listed(own.get("split"))))
-    return PlannedModel(name, shared, [0], _text(own["base"]), source=source, splits=splits, data=_text(own.get("data")))
+    return PlannedModel(
+        name, shared, [0], _text(own["base"]), source=source, splits=splits, data=_text(own.get("data"))
+    )
 
 
 def _trained_models(own: Options, shared: Options, folder: Path, overrides: Options) -> Iterator[PlannedModel]:
@@ -169,7 +171,9 @@ def grid(options: Options) -> list[tuple[dict[str, Any], Options]]:
 
 
 def setting_name(setting: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in setting.items())
+    return ", ".join(
+        f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in setting.items()
+    )
 
 
 def _public(value: Any) -> Any:

@@ -89,13 +89,19 @@ def _csv(results: list[dict[str, Any]]) -> str:
     writer.writeheader()
 
     def write(row: dict[str, object]) -> None:
-        writer.writerow({key: round(value, 4) if isinstance(value, float) else spreadsheet(value) for key, value in row.items()})
+        writer.writerow(
+            {key: round(value, 4) if isinstance(value, float) else spreadsheet(value) for key, value in row.items()}
+        )
 
     for result in results:
         for name, figure in result["figures"].items():
             gain = figure["difference"] or {}
             own = {"figure": name, "seeds": len(figure["by_seed"]), "questions": figure.get("count")}
-            own |= {"difference": gain.get("mean"), "difference_std": gain.get("std"), "paper": result["paper"].get(name)}
+            own |= {
+                "difference": gain.get("mean"),
+                "difference_std": gain.get("std"),
+                "paper": result["paper"].get(name),
+            }
             write(result | gain | figure | own)
     by_split = {(one["data"], split): found for one in reversed(results) for split, found in one["controls"].items()}
     for (data, split), baselines in by_split.items():

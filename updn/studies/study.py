@@ -2,9 +2,9 @@
 
 import itertools
 import logging
-from concurrent.futures import BrokenExecutor
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -45,7 +45,9 @@ class Study:
         self.plan = replace(plan, data=named_data(options.data or plan.data), probes=probes)
         if not self.plan.data:
             raise UpdnError("Name the data with --data, or under `data` in the study.")
-        self.jobs = plan_jobs(self.plan, self.output, checked_seeds(options.seeds) if options.seeds else None, overrides)
+        self.jobs = plan_jobs(
+            self.plan, self.output, checked_seeds(options.seeds) if options.seeds else None, overrides
+        )
         self.inputs = [options.study, *self.plan.data.values(), *(model.source for model in plan.models)]
         self.cache: SplitCache = {}
         self.failures: dict[Job, str] = {}
@@ -64,7 +66,9 @@ class Study:
                     "Choose another --output, or pass --overwrite to train such runs again."
                 )
         if self.options.dry_run:
-            return summary | {"planned": [job.label | {"run": job.path.as_posix(), "state": job.state} for job in self.jobs]}
+            return summary | {
+                "planned": [job.label | {"run": job.path.as_posix(), "state": job.state} for job in self.jobs]
+            }
 
         trained = [job for job in self.jobs if not job.model.source]
         # No other process can import a class from the user's script.
@@ -81,7 +85,8 @@ class Study:
         """Refuse at once what would fail every run, or the writing of the results."""
         check_study_files(self.output, self.plan.name, self.options.overwrite, self.inputs)
         settings = [job.settings for job in self.jobs]
-        for source, one in {source: one for one in settings for source in (one.data, *one.eval_data)}.items():
+        readers = {source: one for one in settings for source in (one.data, *one.eval_data)}
+        for source, one in readers.items():
             load_splits(str(source), one.column, skip_bad=one.skip_bad)
         for path in {one.features for one in settings if one.features}:
             FeatureStore(path)
@@ -93,7 +98,9 @@ class Study:
             return job.state == "finished" and bool(holdout_only or not self.plan.probes or job.folder.read_probes())
 
         def watched(job: Job, do: Callable[[Job], RunRecord | str]) -> None:
-            logger.info("Run {} of {}: {model} on {data}, seed {seed}".format(left.index(job) + 1, len(left), **job.label))
+            logger.info(
+                "Run {} of {}: {model} on {data}, seed {seed}".format(left.index(job) + 1, len(left), **job.label)
+            )
             try:
                 outcome = do(job)
             except BrokenExecutor:
@@ -158,7 +165,11 @@ class Study:
         runs = self._finished_runs()
         boards = []
         for data in self.plan.data:
-            found = [ModelResults(job.name, [runs[job]], job.model.base) for job in self.jobs if job in runs and job.data == data]
+            found = [
+                ModelResults(job.name, [runs[job]], job.model.base)
+                for job in self.jobs
+                if job in runs and job.data == data
+            ]
             if found:
                 boards.append(Leaderboard(data, gather_seeds(found)))
         summary["results"] = [result for board in boards for result in model_summaries(board, self.output)]

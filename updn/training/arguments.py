@@ -43,10 +43,10 @@ class Settings(Options):
     precision: str = option(
         "auto is bf16 where the hardware has it, and fp16 on other GPUs", default="auto", choices=PRECISIONS
     )
-    workers: int | None = option(
-        "threads that gather batches ahead (default: 2 if the store is streamed, else 0)", "N"
+    workers: int | None = option("threads that gather batches ahead (default: 2 if the store is streamed, else 0)", "N")
+    log_with: list[str] = option(
+        "an Accelerate tracker, such as tensorboard or wandb; repeatable", "TRACKER", [], action="append"
     )
-    log_with: list[str] = option("an Accelerate tracker, such as tensorboard or wandb; repeatable", "TRACKER", [], action="append")
     skip_bad: bool = switch("leave out and list the rows and photos that can't be read")
     trust_remote_code: bool = switch("run the plug-in that comes with the --init model")
     overwrite: bool = switch("replace an earlier run in the same folder, once the new one is whole")
@@ -81,7 +81,9 @@ def merge_options(*layers: dict[str, Any]) -> dict[str, Any]:
             elif isinstance(value, Mapping):
                 merged[name] = merged.get(name, {}) | dict(value)
             else:
-                raise UpdnError(f"`{name}` takes fields and their values, such as {name}: {{field: value}}, not {value!r}.")
+                raise UpdnError(
+                    f"`{name}` takes fields and their values, such as {name}: {{field: value}}, not {value!r}."
+                )
     return merged
 
 

@@ -55,7 +55,7 @@ def run_training(settings: Settings, render_card: Callable[[RunRecord], str], ho
     with ExitStack() as stack, memory_advice(_TOO_LARGE), blaming_plugins():
         stack.callback(accelerator.free_memory)
         run = Run(settings, folder, device)
-        with_seed = RunIdentity(run.identity, seed=settings.seed)
+        with_seed = RunIdentity({"seed": settings.seed} | run.identity)
         inputs = run_inputs(settings)._replace(features=str(run.store.path))
         on_main(lambda: stack.enter_context(folder.writing(with_seed, inputs, settings.overwrite)))
         accelerator.init_trackers("updn", {name: str(value) for name, value in public_options(settings).items()})
@@ -222,7 +222,9 @@ class Run:
         }
 
     def _result(self, split: Split, predictions: Predictions) -> SplitResult:
-        result = split_result(split, predictions, self.model.config.id2label.values(), self.model.config.coco_pretrained)
+        result = split_result(
+            split, predictions, self.model.config.id2label.values(), self.model.config.coco_pretrained
+        )
         result["data"] = data_source(split.source, split)
         pair = ["image_id", "question"]
         seen = len(split.scored.table.select(pair).join(self.train.table.select(pair), pair, join_type="left semi"))

@@ -16,9 +16,9 @@ from tokenizers import Tokenizer, models
 
 from updn.configuration import get_variant
 from updn.data.features.store import FeatureStore, Regions, checked, writing_store
+from updn.data.split import Split
 from updn.data.vocabulary import SoftTargets
 from updn.factory.creation import create_model
-from updn.metrics.references import References
 from updn.training.feed import Feed
 from updn.training.objectives.choosing import make_objective
 from updn.training.step import Loss, Step
@@ -113,7 +113,7 @@ def tiny_model(variant, checkpoints, origin=None, **fields):
 
 def make_step(model, examples, recipe, objective="bce", fixed=False, precision="fp32", **constants):
     """The step that `updn train` would take on these examples."""
-    feed = Feed(model, examples, SoftTargets(References.of(examples.table), ANSWERS), precision, fixed)
+    feed = Feed(model, examples, SoftTargets(Split("train", examples.table).references, ANSWERS), precision, fixed)
     made = make_objective(objective, constants)
     torch.manual_seed(0)
     made.setup(model, feed.summary(model, precision))

@@ -35,7 +35,7 @@ def test_the_card_says_what_the_run_did(run):
         f"{test['accuracy']:.1f} | {test['by_answer_type']['yes/no']:.1f} | – | {test['by_answer_type']['other']:.1f}"
     )
     assert f"\n| test of data | **this model** | 60 | {figures} |\n" in card.text
-    assert "vision features" in card.text and "45.88" not in card.text
+    assert "vision features" in card.text and "45.88" not in card.text and "PyTorch Geometric" in card.text
 
 
 def test_the_cards_command_reproduces_the_run(run, world, tmp_path, cli, monkeypatch):
@@ -243,7 +243,7 @@ def test_a_failed_push_is_explained_and_can_be_repeated(stage, fault, message, r
 
 
 def test_a_missing_token_or_an_unfinished_run_is_refused(run_copy, hub, monkeypatch):
-    monkeypatch.setattr("updn.modeling.hub.get_token", lambda: None)
+    monkeypatch.setattr("updn.modeling.shipping.get_token", lambda: None)
     with pytest.raises(UpdnError, match="hf auth login"):
         updn.push_to_hub(run_copy, "me/model")
     (run_copy / "results.json").unlink()

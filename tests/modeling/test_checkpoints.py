@@ -90,7 +90,7 @@ def test_other_encoders_can_be_swapped_in(kind, checkpoints, tmp_path):
         ("gru", {"hiden_size": 3}, "Did you mean 'hidden_size'"),
         ("gru", {"hidden_size": "big"}, "hidden_size"),
         ("gru", {"hidden_size": 0}, "at least 1"),
-        ("gru", {"pooling": "max"}, "last, sum"),
+        ("gru", {"pooling": "max"}, r"pooling.*\('last', 'sum'\)"),
         ("gat", {"conv_window": 2}, "odd"),
         ("gat", {"classifier_dropout": 1}, "below 1"),
         ("sbert", {"position_embeddings": False}, "Unknown updn-sbert field"),
@@ -108,8 +108,8 @@ def test_a_model_that_is_no_text_encoder_is_refused(checkpoints):
 
 def test_a_newer_format_is_refused(run_copy):
     config = run_copy / "config.json"
-    config.write_text(config.read_text().replace('"format_version": 2', '"format_version": 3'))
-    with pytest.raises(UpdnError, match="format version 3"):
+    config.write_text(config.read_text().replace('"format_version": 3', '"format_version": 4'))
+    with pytest.raises(UpdnError, match="format version 4"):
         load_model(run_copy)
 
 

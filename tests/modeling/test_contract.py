@@ -8,7 +8,8 @@ from transformers import AutoConfig, AutoModelForVisualQuestionAnswering, AutoPr
 
 from updn.configuration import VARIANTS
 from updn.factory.fine_tuning import retarget
-from updn.inference.shortcuts import computing, suited
+from updn.factory.grounding import head_setup
+from updn.inference.shortcuts import computing, device_optimizations
 
 pytestmark = pytest.mark.parametrize("variant", [*VARIANTS, "gat+grounded", "sbert+grounded"])
 
@@ -133,7 +134,8 @@ def test_a_resized_head_is_initialised(built, tmp_path):
 
 def test_moving_to_new_answers_keeps_the_shared_ones(built, regions):
     model, processor = built
-    moved, new_processor = retarget(model, processor, {"cat": None, "No": "no", "red": "red"}, ["unicorn"])
+    moved, new_processor = retarget(model, processor, {"cat": None, "No": "no", "red": "red"}, ["unicorn"], {})
+    head_setup(moved.config).read_texts(moved, new_processor, ["unicorn"], processor)
     before = model(**processor(text=QUESTIONS, **regions)).logits
     after = moved.eval()(**new_processor(text=QUESTIONS, **regions)).logits
     torch.testing.assert_close(after[:, 1:], before[:, [ANSWERS.index("no"), ANSWERS.index("red")]], atol=1e-4, rtol=0)
@@ -179,7 +181,7 @@ def test_the_cpus_shortcuts_equal_the_plain_way(built, regions):
     inputs, cpu = processor(text=QUESTIONS, **regions), torch.device("cpu")
     inputs["image_index"] = torch.tensor([2, 0, 0, 1, 0, 5])
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    with suited(model, cpu), computing(cpu, "fp32"):
+    with device_optimizations(model, cpu), computing(cpu, "fp32"):
         fast = model(**inputs).logits
         assert any("forward" in vars(module) or "language_states" in vars(module) for module in model.modules())
     assert not any("forward" in vars(module) for module in model.modules())

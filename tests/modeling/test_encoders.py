@@ -4,11 +4,11 @@ import pytest
 import torch
 from helpers import tiny_model
 from torch import nn
-from torch_geometric.nn import GATConv
+from torch_geometric.nn import DenseGATConv, GATConv
 
 from updn.configuration import VARIANTS
-from updn.modeling.head import NormedLinear
 from updn.modeling.inputs import Inputs
+from updn.modeling.layers import NormedLinear
 
 QUESTIONS = [
     "what color is the ball",
@@ -57,6 +57,7 @@ def test_gat_equals_equations_1_to_3_and_the_sparse_layer(checkpoints):
     model, processor = tiny_model("gat", checkpoints)
     encoder, (ids, mask) = model.encoder, text_inputs(processor, QUESTIONS)
     update, expected = encoder.update, []
+    assert isinstance(update, DenseGATConv)
     sparse = GATConv(12, 16, heads=2, concat=False, bias=False)
     sparse.load_state_dict(
         {name: value.view_as(sparse.state_dict()[name]) for name, value in update.state_dict().items()}

@@ -13,10 +13,10 @@ from safetensors.torch import load_file
 import updn
 from updn.factory.extractors import extractor_origin
 from updn.factory.fine_tuning import with_new_answers
-from updn.factory.grounding import CACHE_FILE, TextCache
+from updn.factory.grounding import EMBEDDINGS_CACHE
 from updn.factory.loading import load_model
 from updn.modeling.extractors import RegionExtractor
-from updn.modeling.grounded_processor import TextTower
+from updn.modeling.processor import TextTower
 
 SECRET = "wolfeschlegel"
 
@@ -149,15 +149,19 @@ def test_it_runs_with_its_weights_in_half_precision(checkpoints):
     torch.testing.assert_close(model.half()(**inputs).logits, expected, atol=0.3, rtol=0)
 
 
-def test_the_cache_keeps_towers_apart_and_survives_damage(tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("UPDN_CACHE", str(tmp_path))
+def test_the_cache_keeps_towers_apart_and_survives_damage(trained, embedded, tmp_path, caplog):
+    first, other = load_model(trained)[1], load_model(trained)[1]
+    vectors = first.from_tower([SECRET])
+    assert torch.equal(first.from_tower(["ox", SECRET, "ox"])[1:2], vectors) and embedded == [SECRET, "ox"]
+    other.feature_origin["revision"] = "another"
+    other.from_tower(["ox"])
+    assert embedded == [SECRET, "ox", "ox"]
+    file = tmp_path / "cache" / f"{EMBEDDINGS_CACHE}.sqlite"
+    assert SECRET.encode() not in file.read_bytes()
+    file.write_bytes(np.arange(999).tobytes())
+    assert torch.equal(first.from_tower([SECRET]), vectors) and file.name in caplog.text
 
-    def tower(value):
-        return lambda texts: torch.tensor([[value, len(text)] for text in texts]).half()
 
-    assert TextCache("a")([SECRET], tower(1)).tolist() == [[1, 13]]
-    assert TextCache("a")(["ox", SECRET, "ox"], tower(2)).tolist() == [[2, 2], [1, 13], [2, 2]]
-    assert TextCache("b")([SECRET], tower(3)).tolist() == [[3, 13]]
-    assert SECRET.encode() not in (tmp_path / CACHE_FILE).read_bytes()
-    (tmp_path / CACHE_FILE).write_bytes(np.arange(999).tobytes())
-    assert TextCache("a")([SECRET], tower(4)).tolist() == [[4, 13]] and CACHE_FILE in caplog.text
+def test_a_model_that_can_not_score_new_answers_stays_as_it_is(checkpoints):
+    model, processor = tiny_model("gru", checkpoints)
+    assert with_new_answers(model, processor, ["crimson"]) is model and model.config.num_labels == len(ANSWERS)

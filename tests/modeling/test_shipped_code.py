@@ -9,6 +9,7 @@ from helpers import python, tiny_model
 
 from updn import FeatureStore
 from updn.configuration import VARIANTS
+from updn.modeling.shipping import code_files
 
 WITHOUT_UPDN = """
 import json, sys
@@ -49,14 +50,27 @@ def test_every_encoder_loads_and_saves_again_without_updn(checkpoints, world, tm
         assert abs(score - expected[folder].sigmoid().max()) < 1e-4
 
 
-@pytest.mark.parametrize(
-    ("origin", "part"), [({}, None), ({"kind": "patch"}, "patches"), ({"kind": "patch", "shared": 4}, "shared")]
-)
-def test_a_model_ships_only_the_code_that_it_uses(origin, part, checkpoints, tmp_path):
-    for saved in tiny_model("gru", checkpoints, {"name": "some", "width": 8} | origin):
+@pytest.mark.parametrize(("variant", "encoders"), [("gru", ["gru"]), ("gat", ["gat"]), ("mmt", ["bert", "mmt"])])
+def test_the_stated_files_are_those_that_a_model_imports(variant, encoders, checkpoints, tmp_path):
+    for saved in tiny_model(variant, checkpoints):
         saved.save_pretrained(tmp_path)
-    code = {path.stem: path.read_text() for path in tmp_path.glob("*.py")}
-    optional = [name for name in code if re.search("encoders|scorers|grounding|detr|shared|patches", name)]
-    assert sorted(optional) == ["modeling_encoders_gru", *[f"modeling_vision_{part}"] * bool(part)]
-    assert not re.search(r"is_cpu|autograd", "".join(code.values()))
-    assert sum(len(text.splitlines()) for text in code.values()) <= 1200
+    code = {path.name: path.read_text() for path in sorted(tmp_path.glob("*.py"))}
+    assert sorted(code_files(tmp_path)) == list(code)
+    assert [name for name in code if name.startswith("modeling_encoders")] == [
+        f"modeling_encoders_{name}.py" for name in encoders
+    ]
+    assert [name for name in code if "torch_geometric" in code[name]] == (
+        ["modeling_encoders_gat.py"] if variant == "gat" else []
+    )
+    assert not re.search(r"is_cpu|autograd|^ *from updn", "".join(code.values()), re.MULTILINE)
+
+
+def test_only_a_gat_imports_pytorch_geometric():
+    code = """
+import sys, updn.training.trainer
+from updn.modeling import create_model
+for variant in "gru", "gat":
+    create_model(variant, ["yes", "no"], {"name": "some", "width": 8}, hidden_size=8)
+    print("torch_geometric" in sys.modules)
+"""
+    assert python("-c", code).stdout.split() == ["False", "True"]

@@ -14,11 +14,11 @@ from transformers import AutoModelForVisualQuestionAnswering
 import updn
 from updn.modeling.inputs import VqaOutput
 from updn.training import Batch, TrainingSet
-from updn.training.answer_tie import AnswerTie
 from updn.training.objectives import OBJECTIVES
 from updn.training.objectives.choosing import make_objective, objective_fields
-from updn.training.objectives.gge import left_over
+from updn.training.objectives.question_branch import left_over
 from updn.training.objectives.rmlvqa import contrast
+from updn.training.step import AnswerTie
 
 LOGITS, LABELS, PRIOR = [1.0, -0.5, -2.0], [0.0, 1.0, 0.3], [0.7, 0.2, 0.0]
 SHARES = [label / 1.3 for label in LABELS]
@@ -72,7 +72,7 @@ def prepared(name, weights=None, **constants):
     published = {"kind_weight": 0} if "kind_weight" in objective_fields(name) else {}
     objective, model, priors = make_objective(name, published | constants), Fixed(), torch.tensor([[0.0] * 3, PRIOR])
     torch.manual_seed(0)
-    objective.setup(model, TrainingSet(["Yes", "no", "red"], priors, 100 * priors, 2, 2, 4, None))
+    objective.setup(model, TrainingSet(["Yes", "no", "red"], priors, 100 * priors, 2, 2, 4, None, None))
     for key, weight in objective.named_parameters() if weights is not None else ():
         weight.data.copy_(torch.tensor(weights.get(key.replace(".", "_"), 0.0)))
     return objective, model

@@ -14,9 +14,9 @@ from updn.data.tables.loading import load_tables
 from updn.inference import ranking
 from updn.training import Recipe
 from updn.training import step as steps
-from updn.training.cuda_graphs import undone
 from updn.training.loop import epoch_order
 from updn.training.objectives import OBJECTIVES
+from updn.training.step import undone
 
 META = torch.device("meta")
 

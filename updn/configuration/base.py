@@ -8,7 +8,8 @@ from transformers.configuration_utils import SubConfigSpec
 
 from updn.errors import UpdnError
 
-MODEL_VERSION = 2
+MODEL_VERSION = 3
+PLUGIN_TYPE = "updn-plugin"
 
 
 @strict
@@ -23,7 +24,8 @@ class VqaConfig(PreTrainedConfig):
     visual_feat_dim: int = 2048
     max_question_length: int = 14  # Tokens kept, special ones included.
     coco_pretrained: bool = False  # Pretrained on COCO validation questions, as public LXMERT was.
-    scorer: dict | None = None  # The name and arguments of a scoring head that the objective added.
+    plugin: dict | None = None  # The name and files of a plug-in's class, and an encoder's list of arguments.
+    scorer: dict | None = None  # The name, arguments and any files of a scoring head that the objective added.
     estimates_accuracy: bool = True  # Whether the objective made the logits' sigmoid estimate VQA accuracy.
     calibration: dict | None = None  # Logistic fits, on the holdout, to a score and its lead over the best other.
     rare_answers: list | None = None  # The ids of answers that only one training image has; None if unknown.
@@ -32,10 +34,11 @@ class VqaConfig(PreTrainedConfig):
         if self.format_version > MODEL_VERSION:
             raise UpdnError(f"This model has format version {self.format_version}. Upgrade updn to open it.")
         super().__post_init__(**kwargs)
+        if self.plugin:  # Whatever its own config class is, this type leads the Auto classes to the plug-in.
+            self.model_type = PLUGIN_TYPE
 
-    def require_choice(self, name: str, *choices: str) -> None:
-        if getattr(self, name) not in choices:
-            raise UpdnError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"model_type": self.model_type}
 
 
 @strict

@@ -1,8 +1,10 @@
-"""The fields of the first paper's 1-D CNN."""
+"""The config of each encoder."""
+
+from typing import Literal
 
 from huggingface_hub.dataclasses import strict
 
-from updn.configuration.base import TextEncoderConfig, UpdnConfig, VqaConfig, WordsConfig
+from updn.configuration.base import PLUGIN_TYPE, TextEncoderConfig, UpdnConfig, VqaConfig, WordsConfig
 from updn.errors import UpdnError
 
 
@@ -12,13 +14,12 @@ class ConvConfig(VqaConfig):
 
     conv: bool = False
     conv_window: int = 3
-    conv_activation: str = "leaky_relu"  # Slope 0.2. With "none", sum-pooling hides almost all word order.
+    # The leaky slope is 0.2. With "none", sum-pooling hides almost all word order.
+    conv_activation: Literal["leaky_relu", "relu", "gelu", "none"] = "leaky_relu"
 
-    def __post_init__(self, **kwargs: object) -> None:
-        self.require_choice("conv_activation", "leaky_relu", "relu", "gelu", "none")
+    def validate_window(self) -> None:
         if self.conv_window % 2 == 0:
             raise UpdnError("conv_window must be odd, so that it can be centred.")
-        super().__post_init__(**kwargs)
 
 
 @strict
@@ -30,10 +31,9 @@ class UpdnGroundedConfig(UpdnConfig):
     embedding_size: int = 128  # What a word's embedding is projected to.
     encoder_size: int = 128
 
-    def __post_init__(self, **kwargs: object) -> None:
+    def validate_grounded(self) -> None:
         if not self.grounded:
             raise UpdnError("The variant `grounded` is always grounded. Its plain counterpart is --variant gru.")
-        super().__post_init__(**kwargs)
 
 
 @strict
@@ -42,13 +42,11 @@ class UpdnGruConfig(WordsConfig, UpdnConfig):
 
     encoder_size: int | None = None  # Outputs of all directions together; `hidden_size` if unset.
     bidirectional: bool = False
-    pooling: str = "last"  # The final state, or the "sum" of all states.
+    pooling: Literal["last", "sum"] = "last"  # The final state, or the "sum" of all states.
 
-    def __post_init__(self, **kwargs: object) -> None:
-        self.require_choice("pooling", "last", "sum")
+    def validate_size(self) -> None:
         if self.bidirectional and (self.encoder_size or self.hidden_size) % 2:
             raise UpdnError("A bidirectional GRU needs an even encoder_size.")
-        super().__post_init__(**kwargs)
 
 
 @strict
@@ -61,8 +59,7 @@ class UpdnTransformerConfig(ConvConfig, WordsConfig, UpdnConfig):
     encoder_dropout: float | int = 0.1
     position_embeddings: bool = True
 
-    def __post_init__(self, **kwargs: object) -> None:
-        super().__post_init__(**kwargs)
+    def validate_heads(self) -> None:
         if self.encoder_size % self.num_heads:
             raise UpdnError("encoder_size must be a multiple of num_heads.")
 
@@ -75,12 +72,10 @@ class UpdnGatConfig(ConvConfig, WordsConfig, UpdnConfig):
     num_heads: int = 2
     # "gat" is Equation 1. "sdpa" scores by scaled dot products, with heads copied and averaged as in
     # Equation 2; "split-sdpa" splits the width between the heads and concatenates them.
-    attention: str = "gat"
+    attention: Literal["gat", "sdpa", "split-sdpa"] = "gat"
     conv: bool = True
 
-    def __post_init__(self, **kwargs: object) -> None:
-        self.require_choice("attention", "gat", "sdpa", "split-sdpa")
-        super().__post_init__(**kwargs)
+    def validate_heads(self) -> None:
         if self.attention == "split-sdpa" and self.encoder_size % self.num_heads:
             raise UpdnError("With split heads, encoder_size must be a multiple of num_heads.")
 
@@ -118,8 +113,11 @@ class UpdnLxmertConfig(TextEncoderConfig):
     cross_layers: int = 5
     # What `encoder_name` gives besides its tokenizer and sizes: nothing ("scratch"), the language layers
     # ("language"), or everything but the task head ("pretrained").
-    initialization: str = "scratch"
+    initialization: Literal["scratch", "language", "pretrained"] = "scratch"
 
-    def __post_init__(self, **kwargs: object) -> None:
-        self.require_choice("initialization", "scratch", "language", "pretrained")
-        super().__post_init__(**kwargs)
+
+@strict
+class UpdnPluginConfig(WordsConfig, UpdnConfig):
+    """The arguments of a plug-in encoder's constructor are further fields."""
+
+    model_type = PLUGIN_TYPE

@@ -26,7 +26,8 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 
 def extractor_files(origin: Origin) -> list[str]:
     """What a copy of the extractor holds."""
-    return ["config.json", "preprocessor_config.json", "model.safetensors", *TOKENIZER_FILES * ("shared" in origin)]
+    tokenizer = TOKENIZER_FILES if "shared" in origin else ()
+    return ["config.json", "preprocessor_config.json", "model.safetensors", *tokenizer]
 
 
 def is_extracted(origin: Origin | None) -> bool:

@@ -21,8 +21,13 @@ class Variant:
     vqav2: float | None = None  # and on VQAv2 validation.
     ori: float | None = None  # Its accuracy in Table 1 of the rephrasings paper, on original
     rep: float | None = None  # and on rephrased questions.
-    word_vectors: str | None = None  # In place of GloVe, where `--word-vectors` is not given.
+    lxmert_epochs: int = 4  # In the recipe `lxmert`.
     built: type | None = None  # The model class of a plug-in.
+
+    rate = 1e-3  # The learning rate in the default recipe,
+    pretrained_rate = 0.05  # the multiple of it for layers from another checkpoint,
+    paper_rate = 2e-4  # and the rate in the recipe `encoders-paper`.
+    rephrasings_recipe = "butd"  # What the rephrasings paper trained it with.
 
     @property
     def model_class(self) -> Any:
@@ -40,6 +45,16 @@ class Variant:
     def paper_tables(self) -> dict[str, list[int]]:
         tables = {ENCODERS_PAPER: list(self.tables), REPHRASINGS_PAPER: [1] if self.ori else []}
         return {paper: numbers for paper, numbers in tables.items() if numbers}
+
+
+class BertVariant(Variant):
+    paper_rate = 2e-5
+
+
+class LxmertVariant(BertVariant):
+    rate = 1e-4
+    pretrained_rate = 0.5
+    rephrasings_recipe = "lxmert"
 
 
 _SUM = {"pooling": "sum"}
@@ -64,20 +79,22 @@ _TABLE = [
     Variant("gat-sdpa", "gat", "GAT with scaled dot products", {"attention": "sdpa"}, (8,), 43.84, 62.84),
     Variant("gat-split-sdpa", "gat", "GAT with scaled dot products and split heads",
             {"attention": "split-sdpa"}, (8,), 43.09, 62.79),
-    Variant("bert", "bert", "BERT-base, fine-tuned", {}, (1, 3, 4, 6), 40.16, 65.42),
-    Variant("bert-nopos", "bert", "BERT without positions", _NOPOS, (3, 4), 40.69, 65.00),
-    Variant("bert-cnn", "bert", "BERT, 1-D CNN for positions", _CNN, (3, 4), 41.10, 65.29),
-    Variant("bert-1layer", "bert", "BERT's first layer", _ONE_LAYER, (6,), 42.03, 64.26),
-    Variant("mmt", "mmt", "LXMERT's nine language layers", {}, (1, 3, 4, 5, 6), 41.05, 65.75),
-    Variant("mmt-nopos", "mmt", "MMT without positions", _NOPOS, (3, 4), 41.77, 64.91),
-    Variant("mmt-cnn", "mmt", "MMT, 1-D CNN for positions", _CNN, (3, 4), 41.92, 65.22),
-    Variant("mmt-1layer", "mmt", "MMT's first layer", _ONE_LAYER, (6,), 41.93, 64.53),
-    Variant("mmt-bert-init", "mmt", "MMT without vision-language pretraining", _FROM_BERT, (5,), 40.87, 64.72),
+    BertVariant("bert", "bert", "BERT-base, fine-tuned", {}, (1, 3, 4, 6), 40.16, 65.42),
+    BertVariant("bert-nopos", "bert", "BERT without positions", _NOPOS, (3, 4), 40.69, 65.00),
+    BertVariant("bert-cnn", "bert", "BERT, 1-D CNN for positions", _CNN, (3, 4), 41.10, 65.29),
+    BertVariant("bert-1layer", "bert", "BERT's first layer", _ONE_LAYER, (6,), 42.03, 64.26),
+    BertVariant("mmt", "mmt", "LXMERT's nine language layers", {}, (1, 3, 4, 5, 6), 41.05, 65.75),
+    BertVariant("mmt-nopos", "mmt", "MMT without positions", _NOPOS, (3, 4), 41.77, 64.91),
+    BertVariant("mmt-cnn", "mmt", "MMT, 1-D CNN for positions", _CNN, (3, 4), 41.92, 65.22),
+    BertVariant("mmt-1layer", "mmt", "MMT's first layer", _ONE_LAYER, (6,), 41.93, 64.53),
+    BertVariant("mmt-bert-init", "mmt", "MMT without vision-language pretraining", _FROM_BERT, (5,), 40.87, 64.72),
     Variant("sbert", "sbert", "Frozen Sentence-BERT, then one layer", ori=62.50, rep=57.21),
-    Variant("lxmert-scratch", "lxmert", "Full LXMERT, random weights (a)", ori=63.86, rep=54.79),
-    Variant("lxmert-bert-init", "lxmert", "Full LXMERT, language layers from BERT (b)",
-            {"initialization": "language"}, ori=64.86, rep=58.21),
-    Variant("lxmert-pretrained", "lxmert", "Full LXMERT, pretrained (c)", _FROM_LXMERT, ori=73.61, rep=66.27),
+    LxmertVariant("lxmert-scratch", "lxmert", "Full LXMERT, random weights (a)",
+                  ori=63.86, rep=54.79, lxmert_epochs=17),
+    LxmertVariant("lxmert-bert-init", "lxmert", "Full LXMERT, language layers from BERT (b)",
+                  {"initialization": "language"}, ori=64.86, rep=58.21, lxmert_epochs=10),
+    LxmertVariant("lxmert-pretrained", "lxmert", "Full LXMERT, pretrained (c)",
+                  _FROM_LXMERT, ori=73.61, rep=66.27),
 ]
 # fmt: on
 

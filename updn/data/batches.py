@@ -31,7 +31,8 @@ def image_rows(table: pa.Table, store: FeatureStore) -> np.ndarray:
     """The store's row for each question's image."""
     keys, codes = categories(table["image_id"])
     rows = store.rows(keys)[codes]
-    if len(missing := np.flatnonzero(rows < 0)):
+    missing = np.flatnonzero(rows < 0)
+    if len(missing):
         first = table.slice(int(missing[0]), 1).to_pylist()[0]
         raise UpdnError(
             f"{first['where']}: image {first['image_id']!r} has no features in {store.path}, whose ids look like "
@@ -53,8 +54,11 @@ class StoreTensors(NamedTuple):
         real = steps < self.counts[rows, None]
         places = self.starts[rows, None] + steps * real
         inputs = {"visual_feats": self.features.index_select(0, places.flatten()).unflatten(0, places.shape)}
-        inputs |= {"visual_attention_mask": real.long()} if masked else {}
-        return inputs | ({"visual_pos": self.boxes[places]} if boxes else {})
+        if masked:
+            inputs["visual_attention_mask"] = real.long()
+        if boxes:
+            inputs["visual_pos"] = self.boxes[places]
+        return inputs
 
 
 _uploaded: dict[tuple[str, torch.device], StoreTensors] = {}  # The last store, kept for a study's next run.
@@ -78,7 +82,9 @@ def _upload(tensors: StoreTensors, digest: str, device: torch.device) -> StoreTe
 
 def _free_memory(device: torch.device) -> float:
     """An Apple GPU shares the host's memory, where a copy of the store would only take room."""
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0 if device.type == "mps" else np.inf
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return 0 if device.type == "mps" else np.inf
 
 
 class RegionSource:
@@ -86,13 +92,16 @@ class RegionSource:
 
     def __init__(self, store: FeatureStore, device: torch.device = CPU, boxes: bool = True):
         device = torch.empty(0, device=device).device  # With its index, so that one GPU has one name.
-        self.store, self.device, self.boxes = store, device, boxes
+        self.store = store
+        self.device = device
+        self.boxes = boxes
         with warnings.catch_warnings(action="ignore"):  # The mapping is read-only, and is only read.
             self._mapped = StoreTensors(
                 *map(torch.from_numpy, (store.features, store.boxes, store.starts, store.counts))
             )
         self.resident = self._mapped if device.type == "cpu" else _upload(self._mapped, store.digest, device)
-        self._most, self._uneven = int(store.counts.max()), bool(np.ptp(store.counts))
+        self._most = int(store.counts.max())
+        self._uneven = bool(np.ptp(store.counts))
 
     def fixed(self, rows: Tensor) -> dict[str, Tensor]:
         """An image for each question, always in the same shape. The store must be resident."""
@@ -104,7 +113,8 @@ class RegionSource:
         inputs = {}
         images, index = np.unique(rows, return_inverse=True)
         if share and len(images) < len(rows):
-            rows, inputs["image_index"] = images, to_device(index, self.device)
+            rows = images
+            inputs["image_index"] = to_device(index, self.device)
         counts = self.store.counts[rows]
         shape = int(counts.max()), bool(np.ptp(counts)), self.boxes
         if self.resident is None:
@@ -123,7 +133,8 @@ class Wordings:
         distinct, codes = categories(texts)
         order = sorted(range(len(distinct)), key=distinct.__getitem__)  # So that neighbours share their first words.
         tokens = processor.tokenize([distinct[place] for place in order])
-        self.device, self.count = device, len(order)
+        self.device = device
+        self.count = len(order)
         self.wording = np.argsort(order)[codes]  # For each text, its row of `tokens`.
         self.cut, self.unknown = tokens.cut[self.wording], tokens.unknown[self.wording]
         self._lengths = {name: mask.sum(1).numpy() for name, mask in tokens.inputs.items() if name.endswith("_mask")}
@@ -141,7 +152,9 @@ class Examples(Wordings):
     """A split's questions, with their images' places in the store."""
 
     def __init__(self, table: pa.Table, processor: UpdnProcessor, regions: RegionSource):
-        self.table, self.regions, self.image = table, regions, image_rows(table, regions.store)
+        self.table = table
+        self.regions = regions
+        self.image = image_rows(table, regions.store)
         super().__init__(table["question"], processor, regions.device)
 
     def __len__(self) -> int:
@@ -149,4 +162,6 @@ class Examples(Wordings):
 
     def workers(self, asked: int | None = None) -> int:
         """Threads that gather batches ahead. By default there are some only if the store is streamed."""
-        return asked if asked is not None else 2 if self.regions.resident is None else 0
+        if asked is not None:
+            return asked
+        return 2 if self.regions.resident is None else 0

@@ -1,23 +1,28 @@
 """The answers and words that a model knows, drawn only from the questions that it trains on."""
 
 import io
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
+from huggingface_hub import hf_hub_download
 
 from updn.data.files import SourceFile, list_files
+from updn.data.split import Split
 from updn.data.tables.remote import OFFICIAL_FILES
 from updn.errors import UpdnError, brief
 from updn.metrics.normalization import normalize_answer
-from updn.metrics.references import References, categories
+from updn.metrics.references import References
+from updn.modeling.processor import split_words
 
 
 def answer_vocabulary(references: References, size: int | None = None, min_count: int = 1) -> list[str]:
     """The answers that most often lead a question's references, each in its usual spelling."""
-    top, forms, usual = references.top_forms, references.forms, references.usual_spellings
+    top = references.top_forms
+    forms = references.forms
+    usual = references.usual_spellings
     counts = np.bincount(top[top >= 0], minlength=len(forms))
     votes = np.bincount(references.form, minlength=len(forms))
     frequent = np.flatnonzero(counts >= min_count).tolist()
@@ -41,12 +46,20 @@ class SoftTargets:
         forms = zip(references.usual_spellings, references.forms, strict=True)
         answer = np.array([spelled.get(usual, index.get(text, -1)) for usual, text in forms], dtype=np.int64)[form]
         known = answer >= 0
-        self.question, self.answer, self.score = (question[known], answer[known], score[known].astype(np.float32))
+        self.question = question[known]
+        self.answer = answer[known]
+        self.score = score[known].astype(np.float32)
 
     def dense(self) -> np.ndarray:
         """(questions, answers)"""
         scores = np.zeros(self.shape, np.float32)
         scores[self.question, self.answer] = self.score
+        return scores
+
+    def column(self, answer: int) -> np.ndarray:
+        """(questions,): one answer's scores."""
+        scores = np.zeros(self.shape[0], np.float32)
+        scores[self.question[self.answer == answer]] = self.score[self.answer == answer]
         return scores
 
     def mean_by(self, groups: np.ndarray) -> np.ndarray:
@@ -56,24 +69,27 @@ class SoftTargets:
         return totals / np.maximum(np.bincount(groups), 1)[:, None].astype(np.float32)
 
 
-def word_vocabulary(questions: Iterable[str], split: Callable[[str], list[str]]) -> list[str]:
-    """Every word of `questions`, most frequent first."""
+def word_vocabulary(train: Split, min_images: int) -> list[str]:
+    """The words that the questions of at least `min_images` images have, most frequent first."""
+    split = cache(split_words)
     counts: Counter[str] = Counter()
-    for question, count in Counter(questions).items():
+    images: dict[str, set[int]] = defaultdict(set)
+    for question, image in zip(train.table["question"].to_pylist(), train.images.tolist(), strict=True):
         for word in split(question):
-            counts[word] += count
-    return sorted(counts, key=lambda word: (-counts[word], word))
+            counts[word] += 1
+            if len(images[word]) < min_images:
+                images[word].add(image)
+    return sorted((word for word in counts if len(images[word]) >= min_images), key=lambda word: (-counts[word], word))
 
 
 GLOVE = "glove.6B.300d"
-_GLOVE_REPO, _GLOVE_ARCHIVE = "stanfordnlp/glove", "glove.6B.zip"
+_GLOVE_REPO = "stanfordnlp/glove"
+_GLOVE_ARCHIVE = "glove.6B.zip"
 
 
 def find_vectors(source: str | Path | None) -> SourceFile:
     """The file at `source`, or GloVe 6B 300-d from the Hub. Of a zip with several files, the 300-d one."""
     if source is None:
-        from huggingface_hub import hf_hub_download
-
         try:
             source = hf_hub_download(_GLOVE_REPO, _GLOVE_ARCHIVE)
         except Exception as error:  # HTTP, connection and cache errors share no base.
@@ -133,9 +149,9 @@ def is_public(data: str | Path) -> bool:
     return str(data) in OFFICIAL_FILES and not Path(data).exists()
 
 
-def rare_answers(train: pa.Table, answers: Sequence[str], safe: Collection[str] = ()) -> list[int]:
+def rare_answers(train: Split, answers: Sequence[str], safe: Collection[str] = ()) -> list[int]:
     """The positions of the answers that at most one image has, other than those that are known to be `safe`."""
-    targets, (names, images) = SoftTargets(References.of(train), answers), categories(train["image_id"])
-    pairs = np.unique(targets.answer * len(names) + images[targets.question])
-    counts, safe = np.bincount(pairs // len(names), minlength=len(answers)), set(safe)
+    targets = SoftTargets(train.references, answers)
+    pairs = np.unique(targets.answer * len(train) + train.images[targets.question])
+    counts = np.bincount(pairs // len(train), minlength=len(answers))
     return [place for place in np.flatnonzero(counts < 2).tolist() if answers[place] not in safe]

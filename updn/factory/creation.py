@@ -1,56 +1,108 @@
-"""Build an untrained model of a variant."""
+"""Build an untrained model of a variant, which may be a plug-in."""
 
 import dataclasses
-import re
+import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub.errors import StrictDataclassError
-from transformers import AutoTokenizer, PreTrainedConfig
+from transformers import PreTrainedConfig
 
-from updn.configuration.base import TextEncoderConfig, VqaConfig, WordsConfig
-from updn.configuration.encoders import UpdnBertConfig, UpdnLxmertConfig, UpdnSbertConfig
+from updn.configuration.base import PLUGIN_TYPE, VqaConfig
 from updn.configuration.origin import Origin
-from updn.configuration.variants import VARIANTS
+from updn.configuration.variants import VARIANTS, Variant, get_variant
 from updn.errors import UpdnError, unknown
-from updn.factory.grounding import Store, centre_regions, ground_texts, require_shared_space
-from updn.factory.plugin_models import check_encoder, resolve_variant
-from updn.factory.plugins import Spec, blaming_plugins
-from updn.factory.text_encoders import with_lxmert, with_text_encoder
-from updn.modeling.base import VqaModel
-from updn.modeling.grounded_processor import GroundedProcessor
-from updn.modeling.pretrained import fetching
-from updn.modeling.processor import UpdnProcessor, word_tokenizer
+from updn.factory.families import family_of
+from updn.factory.grounding import head_setup
+from updn.factory.plugins import Spec, accepts, blaming_plugins, class_error, is_plugin, load_plugin, plugin_name
+from updn.modeling.base import UpdnPluginModel, VqaModel, plugin_encoder
+from updn.modeling.plugins import class_code, plugin_class
+from updn.modeling.processor import UpdnProcessor
 
 MAX_QUESTION_LENGTH = 512
 
 # Fields that follow from the data or the checkpoint, and so can't be set.
-_DERIVED = {"format_version", "variant", "feature_origin", "visual_feat_dim", "coco_pretrained", "vocab_size"}
-_DERIVED |= {"text_config", "normalize_embeddings", "scorer", "estimates_accuracy", "calibration", "rare_answers"}
-_DERIVED |= {field.name for field in dataclasses.fields(PreTrainedConfig)}
+_DERIVED = {
+    "format_version", "variant", "feature_origin", "visual_feat_dim", "coco_pretrained", "vocab_size", "text_config",
+    "normalize_embeddings", "plugin", "scorer", "estimates_accuracy", "calibration", "rare_answers",
+    *(field.name for field in dataclasses.fields(PreTrainedConfig)),
+}  # fmt: skip
 
 
-def reads_words(config: VqaConfig | type) -> bool:
-    """Whether a config, or config class, has a vocabulary of whole words rather than a checkpoint's pieces."""
-    return issubclass(config if isinstance(config, type) else type(config), WordsConfig)
+def resolve_variant(spec: Spec) -> Variant:
+    """A row of the variant table, or the row that a plug-in would have. Its class is that of the files to be saved."""
+    if not is_plugin(spec):
+        return get_variant(str(spec))
+    plugin = load_plugin(spec)
+    with blaming_plugins():
+        saved = (plugin.code or class_code(plugin.cls)).save_class(plugin_name(spec))
+    model_class = plugin_class(saved)
+    fields: dict[str, Any] = {}
+    if not issubclass(model_class, VqaModel):
+        fields = _encoder_arguments(model_class)
+        saved["arguments"] = list(fields)
+        model_class = UpdnPluginModel
+    return Variant(plugin.name, "plugin", f"{saved['name']}, a plug-in", fields | {"plugin": saved}, built=model_class)
 
 
-def make_config(
-    config_class: type[VqaConfig], base: Mapping[str, object], overrides: Mapping[str, object]
-) -> VqaConfig:
+def _encoder_arguments(cls: type) -> dict[str, object]:
+    """Each argument of an encoder's constructor after the config, with its default."""
+    if not issubclass(cls, torch.nn.Module) or hasattr(cls, "estimates_accuracy"):
+        raise class_error(cls, "must be an encoder (a torch.nn.Module) or a subclass of updn.modeling.VqaModel.")
+    if not accepts(cls, "forward", "input_ids", "attention_mask"):
+        raise class_error(cls, "needs `forward(self, input_ids, attention_mask)`.")
+    parameters = inspect.signature(cls.__init__).parameters.values()
+    named = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    if len(named) < 2:
+        raise class_error(cls, "needs a constructor whose first argument is the config.")
+    for one in named[2:]:
+        if not isinstance(one.default, int | float | str | tuple | None):
+            raise class_error(
+                cls, f"needs a default for {one.name} that is a number, text, a tuple, true, false or None."
+            )
+    return {one.name: one.default for one in named[2:]}
+
+
+def _check_encoder(config: VqaConfig) -> None:
+    """Refuse a plug-in encoder that does not give what the head needs, before the head fails on it."""
+    encoder = plugin_encoder(config).eval()
+    size = getattr(encoder, "output_size", None)
+    if not isinstance(size, int):
+        raise class_error(type(encoder), "must set `self.output_size`, the width of what it returns.")
+    ids = torch.ones(2, 3, dtype=torch.long)
+    shape = tuple(getattr(encoder(ids, ids), "shape", ()))
+    if shape != (2, size):
+        raise class_error(
+            type(encoder), f"must return a tensor of (batch, output_size), here (2, {size}), not {shape}."
+        )
+
+
+def make_config(config_class: Any, base: Mapping[str, Any], overrides: Mapping[str, object]) -> VqaConfig:
     """A config from trusted `base` fields and a user's `overrides`, which are checked by name and type."""
-    settable = [field.name for field in dataclasses.fields(config_class) if field.name not in _DERIVED]
+    fields = {**base, **overrides}
+    arguments = (base.get("plugin") or {}).get("arguments", [])
+    settable = [field.name for field in dataclasses.fields(config_class) if field.name not in _DERIVED] + arguments
     for name, value in overrides.items():
+        if name not in settable:
+            raise unknown(f"{config_class.model_type or PLUGIN_TYPE} field", name, settable)
         if isinstance(value, int | float):
             _check_range(name, value)
-        if name not in settable:
-            raise unknown(f"{re.sub('-[0-9a-f]{16}$', '', config_class.model_type)} field", name, settable)
+    for name in arguments:
+        _check_argument(name, fields[name], base[name])
     try:
-        return config_class(**{**base, **overrides})
+        return config_class(**fields)
     except StrictDataclassError as error:
-        raise UpdnError(" ".join(str(error).replace("TypeError:", "").split())) from error
+        raise UpdnError(str(error.__cause__)) from error
+
+
+def _check_argument(name: str, value: object, default: object) -> None:
+    kind = float | int if isinstance(default, float) else type(default)
+    if isinstance(default, int | float | str) and not isinstance(value, kind):
+        raise UpdnError(f"{name} must be of the type {type(default).__name__}, not {value!r}.")
+    if isinstance(value, str) and Path(value).is_absolute():
+        raise UpdnError(f"{name} is saved in the model's config, which may be published. Make it a relative path.")
 
 
 def _check_range(name: str, value: float) -> None:
@@ -72,9 +124,8 @@ def create_model(
     feature_origin: Origin,
     words: Sequence[str] = (),
     *,
-    store: Store | None = None,
+    store: Any = None,
     images: Sequence[int] | None = None,
-    grounded_words: Sequence[str] | None = None,
     **fields: object,
 ) -> tuple[VqaModel, UpdnProcessor]:
     """An untrained model and its processor, with any pretrained layers loaded.
@@ -84,36 +135,33 @@ def create_model(
         feature_origin: A feature store's `origin`.
         words: The vocabulary, for encoders that read whole words. Their vectors start out random.
         store, images: That store, and the rows of the training images in it. A grounded model is centred on them.
-        grounded_words: The words whose embeddings a grounded model keeps, if not `words`.
         fields: Config fields to change.
     """
-    row = resolve_variant(variant)
-    base = row.fields | labels(answers)
-    base |= {"variant": row.name, "feature_origin": feature_origin, "visual_feat_dim": feature_origin["width"]}
-    config = make_config(row.model_class.config_class, base, fields)
-    require_shared_space(config)
-    tokenizer = word_tokenizer(words)
-    if reads_words(config):
-        config.vocab_size = len(tokenizer)
+    model, processor = new_model(resolve_variant(variant), answers, feature_origin, words, fields, store, images)
+    head_setup(model.config).read_texts(model, processor, words)
+    return model, processor
+
+
+def new_model(
+    variant: Variant,
+    answers: Sequence[str],
+    origin: Origin,
+    words: Sequence[str],
+    fields: Mapping[str, object],
+    store: Any,
+    images: Sequence[int] | None,
+) -> tuple[VqaModel, UpdnProcessor]:
+    """`create_model`, before the head has read its texts."""
+    derived = {"variant": variant.name, "feature_origin": origin, "visual_feat_dim": origin["width"]}
+    config = make_config(variant.model_class.config_class, variant.fields | labels(answers) | derived, fields)
     with blaming_plugins():
-        check_encoder(variant, config)
-        if isinstance(config, UpdnLxmertConfig):
-            model = with_lxmert(row.model_class, config)
-        elif isinstance(config, UpdnBertConfig | UpdnSbertConfig):
-            model = with_text_encoder(row.model_class, config)
-        else:
-            model = row.model_class.create(config)
-    if isinstance(config, TextEncoderConfig):
-        with fetching(config.encoder_name):
-            tokenizer = AutoTokenizer.from_pretrained(config.encoder_name, trust_remote_code=False)
-        if Path(config.encoder_name).exists():  # The config is published, and a path is private.
-            config.encoder_name = f"local:{Path(config.encoder_name).resolve().name}"
-    processor = model.processor_class(tokenizer, config.max_question_length, feature_origin)
-    if store is not None and feature_origin.get("bundled"):
+        if variant.model_class is UpdnPluginModel:
+            _check_encoder(config)
+        model, tokenizer = family_of(config).create(variant.model_class, config, words)
+    processor = model.processor_class(tokenizer, config.max_question_length, origin)
+    if store is not None:
         processor.bundle = (str(store.path), {})
-    if isinstance(processor, GroundedProcessor):
-        centre_regions(model, store, images)
-        ground_texts(model, processor, words if grounded_words is None else grounded_words)
+    head_setup(config).read_photos(model, store, images)
     return model, processor
 
 
@@ -128,7 +176,7 @@ def describe_variants() -> list[dict[str, Any]]:
             model = variant.model_class(variant.model_class.config_class(**variant.fields, num_labels=3000))
         encoder = model.encoder if model.separable else model.lxmert
         words = model.get_input_embeddings()
-        table = words.weight.numel() if words and reads_words(model.config) else 0
+        table = words.weight.numel() if words and family_of(model.config).takes_word_vectors else 0
         rows.append(
             {
                 "name": variant.name,

@@ -2,18 +2,18 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from updn.configuration.base import MODEL_VERSION
 from updn.errors import UpdnError
-from updn.factory.creation import labels, make_config, reads_words
-from updn.factory.grounding import ground_texts
+from updn.factory.creation import labels, make_config
+from updn.factory.families import family_of
+from updn.factory.grounding import head_setup
 from updn.modeling.base import VqaModel
-from updn.modeling.grounded_processor import GroundedProcessor
-from updn.modeling.head import NormedLinear, matrix_norm
-from updn.modeling.processor import UpdnProcessor, word_tokenizer
+from updn.modeling.layers import NormedLinear, matrix_norm
+from updn.modeling.processor import UpdnProcessor
 
 
 @torch.no_grad()
@@ -32,70 +32,74 @@ def retarget(
     processor: UpdnProcessor,
     answers: Mapping[str, str | None],
     words: Sequence[str],
-    *,
-    grounded_words: Sequence[str] | None = None,
-    **fields: object,
+    fields: Mapping[str, object],
 ) -> tuple[VqaModel, UpdnProcessor]:
-    """A copy of a model for a new data set. New answers and words start as they would in a new model.
+    """A copy of a model for a new data set, before its head has read the new texts.
 
-    A scoring head belongs to the objective that trained it, and stays behind.
+    New answers and words start as they would in a new model. A scoring head belongs to the objective that trained it,
+    and stays behind.
 
     Args:
         answers: Each answer of the new vocabulary, with the model's answer whose weights it keeps, if any.
         words: Words to add to the model's own.
-        grounded_words: Words whose embeddings a grounded model is to keep too, if not `words`.
         fields: Config fields to change. They must leave the weights' shapes as they are.
     """
-    base, tokenizer = model.config.to_dict() | labels(list(answers)), processor.tokenizer
-    base |= {"format_version": MODEL_VERSION, "scorer": None, "calibration": None, "rare_answers": None}
-    if reads_words(model.config):
-        known = tokenizer.get_vocab()
-        tokenizer = word_tokenizer([*sorted(known, key=known.get), *words])
-        base["vocab_size"] = len(tokenizer)
+    base = model.config.to_dict() | labels(list(answers)) | {"scorer": None, "calibration": None, "rare_answers": None}
+    config = make_config(type(model.config), base, fields)
+    tokenizer = family_of(config).add_words(config, processor.tokenizer, words)
+    new = type(model)(config)
     discarding = UpdnError(f"Setting {', '.join(fields)} would discard trained weights. Leave it out with --init.")
-    new = type(model)(make_config(type(model.config), base, fields))
 
     old_layer, new_layer = model.answer_layer, new.answer_layer
-    if "encoder_name" in fields or old_layer.weight.shape[1] != new_layer.weight.shape[1]:
+    old_weights = {name: weight for name, weight in model.named_parameters() if not name.startswith("scorer.")}
+    new_weights = dict(new.named_parameters())
+    if (
+        "encoder_name" in fields
+        or old_weights.keys() != new_weights.keys()
+        or old_layer.weight.shape[1] != new_layer.weight.shape[1]
+    ):
         raise discarding
     rows = [row for row, old in enumerate(answers.values()) if old is not None]
     old_rows = [model.config.label2id[old] for old in answers.values() if old is not None]
     weight = new_layer.weight.clone()
-    weight[rows], new_layer.bias[rows] = old_layer.weight[old_rows], old_layer.bias[old_rows]
+    weight[rows] = old_layer.weight[old_rows]
+    new_layer.bias[rows] = old_layer.bias[old_rows]
     assign_weight(new_layer, weight)
 
-    embedding = new.get_input_embeddings()
-    old_weights, new_weights = dict(model.named_parameters()), dict(new.named_parameters())
-    for name in sorted(old_weights.keys() | new_weights.keys()):
-        old, target = old_weights.get(name), new_weights.get(name)
-        if name.startswith("scorer.") or any(target is weight for weight in new_layer.parameters()):
-            continue
-        if old is not None and target is not None and embedding is not None and target is embedding.weight:
-            target = target[: len(old)]
-        if old is None or target is None or old.shape != target.shape:
-            raise discarding
-        target.copy_(old)
-    moved = new.processor_class(tokenizer, new.config.max_question_length, processor.feature_origin)
+    word_table: Any = getattr(new.get_input_embeddings(), "weight", None)
+    for name, target in new_weights.items():
+        if target not in set(new_layer.parameters()):
+            old = old_weights[name]
+            kept = target[: len(old)] if target is word_table else target
+            if old.shape != kept.shape:
+                raise discarding
+            kept.copy_(old)
+    old_buffers = dict(model.named_buffers())
+    for name, buffer in new.named_buffers():
+        if name in old_buffers and old_buffers[name].shape == buffer.shape:
+            buffer.copy_(old_buffers[name])
+    moved = new.processor_class(tokenizer, config.max_question_length, processor.feature_origin)
     moved.bundle = processor.bundle
-    if isinstance(moved, GroundedProcessor) and isinstance(processor, GroundedProcessor):
-        new.head.shared.load_state_dict(model.head.shared.state_dict())
-        ground_texts(new, moved, words if grounded_words is None else grounded_words, processor)
     return new, moved
 
 
 @torch.no_grad()
-def with_new_answers(model: VqaModel, processor: GroundedProcessor, answers: Sequence[str]) -> VqaModel:
-    """A copy of a grounded model that also scores `answers`, after its own.
+def with_new_answers(model: VqaModel, processor: UpdnProcessor, answers: Sequence[str]) -> VqaModel:
+    """A copy of a model that also scores `answers`, after its own, or the model itself if it can't.
 
     Each has its own embedding, and an average answer's learned weights.
     """
+    if not answers or not head_setup(model.config).embeds_answers:
+        return model
     config = copy.deepcopy(model.config)
     config.update(labels([*config.id2label.values(), *answers]))
-    new, weights = type(model)(config).to(model.device, model.dtype), model.state_dict()
+    new = type(model)(config).to(model.device, model.dtype)
+    weights = model.state_dict()
     for name, target in new.state_dict().items():
         old = weights[name]
-        for axis in (axis for axis in range(old.ndim) if old.shape[axis] != target.shape[axis]):
-            old = torch.cat([old, *[old.mean(axis, keepdim=True)] * len(answers)], axis)
+        for axis in range(old.ndim):
+            if old.shape[axis] != target.shape[axis]:
+                old = torch.cat([old, *[old.mean(axis, keepdim=True)] * len(answers)], axis)
         target.copy_(old)
     new.head.answer_vectors[model.config.num_labels :] = processor.embed(answers)
     return new.train(model.training)

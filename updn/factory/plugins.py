@@ -1,50 +1,36 @@
 """Find a user's own class, know its code by a hash, and point at its line when it fails."""
 
-import ast
 import inspect
-import linecache
-import re
 import sys
-import tokenize
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import FrameType
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
 from updn.errors import UpdnError, brief, unknown
-from updn.factory.plugin_source import definition, file_of, standalone_source
+
+if TYPE_CHECKING:
+    from updn.modeling.plugins import Code
 
 Spec = str | type  # A built-in name, `FILE.py:CLASS`, `module:Class` or the class itself.
-
-_files: set[str] = set()  # Of the plug-ins that this process has loaded.
 
 
 @dataclass(frozen=True)
 class Plugin:
     cls: type[Any]
     name: str  # `FILE.py:CLASS` or `module:Class`, with no folder.
-    files: dict[str, str]  # Its code, by file name.
+    files: dict[str, str]  # What its hash covers, by file name.
+    code: "Code | None" = None  # What a model saves of it. A class of a script or a notebook has none.
 
     @property
     def hash(self) -> str:
         return xxhash.xxh3_64_hexdigest("\0".join([self.cls.__name__, *self.files.values()]).encode())
-
-    def accepts(self, method: str, *arguments: str) -> bool:
-        try:
-            return bool(inspect.signature(getattr(self.cls, method)).bind("self", *arguments))
-        except TypeError:
-            return False
-
-    def error(self, message: str) -> UpdnError:
-        """For a fault of the class as a whole."""
-        node = definition(self.cls)[1]
-        return UpdnError(f"{file_of(self.cls)}, line {node.lineno if node else 1}: {self.cls.__name__} {message}")
 
 
 def is_plugin(spec: Spec | None) -> bool:
@@ -62,80 +48,80 @@ def plugin_hashes(variant: Spec | None, objective: Spec | None) -> dict[str, str
 
 
 def load_plugin(spec: Spec) -> Plugin:
+    from updn.modeling.plugins import class_code, read_code, read_files  # Naming a plug-in needs no PyTorch.
+
+    name = plugin_name(spec)
     if isinstance(spec, type):
-        _files.add(file := file_of(spec))
-        name = Path(file).name if file.endswith(".py") else "plugin.py"
-        code = repr(
-            [(key, getattr(getattr(value, "__code__", 0), "co_code", value)) for key, value in vars(spec).items()]
-        )
-        with suppress(UpdnError):  # The rest of the file may be the script that calls updn, and may change freely.
-            code = standalone_source(spec) + "\n"
-        return Plugin(spec, f"{name}:{spec.__name__}", {name: re.sub(" at 0x[0-9a-f]+", "", code)})
-    source, _, name = spec.rpartition(":")
+        try:
+            code = class_code(spec)
+        except UpdnError:  # The rest of the script may change freely.
+            return Plugin(spec, f"plugin.py:{name}", {"plugin.txt": repr(_outline(vars(spec), set()))})
+        return Plugin(spec, f"{next(iter(code.files))}:{name}", code.files, code)
+    source = spec.rpartition(":")[0]
     with blaming_plugins():
-        module = _run_file(Path(source).expanduser()) if source.endswith(".py") else _import(source)
+        if source.endswith(".py"):
+            path = Path(source).expanduser().resolve()
+            if not path.is_file():
+                raise UpdnError(f"{source}: no such file.")
+            code = read_code(path)
+            sys.path.insert(0, str(path.parent))  # For packages beside it.
+            try:
+                module = code.run()
+            finally:
+                sys.path.remove(str(path.parent))
+        else:
+            try:
+                module = import_module(source)
+                path = Path(inspect.getfile(module))
+            except (ModuleNotFoundError, TypeError, ValueError) as error:
+                raise UpdnError(
+                    f"Could not import {source!r} ({brief(error)}). For a file, write FILE.py:CLASS."
+                ) from error
+            code = read_code(path, module.__package__ or "")
     classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
     if name not in classes:
-        raise unknown(
-            f"class of {source}", name, [key for key, cls in classes.items() if cls.__module__ == module.__name__]
-        )
-    files = _with_neighbours(Path(str(module.__file__)), {})
-    _files.update(map(str, files), [file_of(classes[name])])
-    return Plugin(classes[name], f"{Path(source).name}:{name}", {path.name: text for path, text in files.items()})
+        own = [key for key, cls in classes.items() if cls.__module__ == module.__name__]
+        raise unknown(f"class of {source}", name, own)
+    # Runs record the hash, so it keeps covering each file beside this one that has the name of anything imported.
+    return Plugin(classes[name], f"{Path(source).name}:{name}", read_files(path, "", bool, {}), code)
 
 
-def _with_neighbours(path: Path, found: dict[Path, str]) -> dict[Path, str]:
-    """The text of a file, and of those beside it that it imports."""
-    with tokenize.open(path) as stream:
-        found[path] = stream.read()
-    for node in ast.walk(ast.parse(found[path], path)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for name in [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]:
-                if (other := path.with_name(f"{name.rpartition('.')[2]}.py")).is_file() and other not in found:
-                    _with_neighbours(other, found)
+def _outline(members: Mapping[str, object], seen: set[object]) -> list[object]:
+    """The constants and the compiled functions among `members`, each followed by the globals that it reads."""
+    found: list[object] = []
+    for name, value in members.items():
+        if inspect.isfunction(value) and value not in seen:
+            seen.add(value)
+            code = value.__code__
+            used = {key: value.__globals__[key] for key in code.co_names if key in value.__globals__}
+            found += [name, code.co_code, code.co_names, [one for one in code.co_consts if not inspect.iscode(one)]]
+            found += _outline(used, seen) if value.__module__ == "__main__" else []
+        elif isinstance(value, int | float | str | tuple) and not name.startswith("__"):
+            found += [name, value]
     return found
 
 
-def _import(name: str) -> ModuleType:
+def accepts(cls: type, method: str, *arguments: str) -> bool:
     try:
-        return import_module(name)
-    except (ModuleNotFoundError, TypeError, ValueError) as error:
-        raise UpdnError(f"Could not import {name!r} ({brief(error)}). For a file, write FILE.py:CLASS.") from error
+        return bool(inspect.signature(getattr(cls, method)).bind("self", *arguments))
+    except TypeError:
+        return False
 
 
-def _run_file(path: Path) -> ModuleType:
-    """The module that a file defines now. It runs again only if it, or a file that it imports, has changed."""
-    if not path.is_file():
-        raise UpdnError(f"{path}: no such file.")
-    _files.add(str(path := path.resolve()))
-    files = _with_neighbours(path, {})
-    name = "updn_plugin_" + xxhash.xxh3_64_hexdigest(repr(files).encode())
-    if name not in sys.modules:
-        _files.update(map(str, files))
-        for other in files:
-            linecache.checkcache(str(other))
-            if other != path and getattr(sys.modules.get(other.stem), "__file__", None) in _files:  # Outdated.
-                del sys.modules[other.stem]
-        sys.path.insert(0, str(path.parent))
-        try:
-            run_module(name, files[path], __file__=str(path))
-        finally:
-            sys.path.remove(str(path.parent))
-        neighbours = {other.stem: sys.modules[other.stem] for other in files if other.stem in sys.modules}
-        for module in sys.modules[name], *neighbours.values():  # Another plug-in's may have the same names.
-            vars(module)["__neighbours__"] = neighbours
-    return sys.modules[name]
-
-
-def run_module(name: str, code: str, **names: object) -> ModuleType:
-    module = sys.modules[name] = ModuleType(name)
-    vars(module).update(names)
+def class_error(cls: type, message: str) -> UpdnError:
+    """For a fault of a plug-in's class as a whole."""
     try:
-        exec(compile(code, str(names.get("__file__", name)), "exec"), vars(module))
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
+        place = f"{inspect.getfile(cls)}, line {inspect.getsourcelines(cls)[1]}: "
+    except (OSError, TypeError):  # A notebook's class has no file.
+        place = ""
+    return UpdnError(f"{place}{cls.__name__} {message}")
+
+
+def _is_plugins(frame: FrameType) -> bool:
+    """Whether a frame runs a plug-in's file, or a method of an objective that was defined elsewhere."""
+    is_objective = hasattr(type(frame.f_locals.get("self")), "starting_bias")
+    is_library = frame.f_globals.get("__name__", "").startswith(("updn.", "torch."))
+    return "__plugin__" in frame.f_globals or (is_objective and not is_library)
 
 
 @contextmanager
@@ -145,12 +131,11 @@ def blaming_plugins() -> Iterator[None]:
         yield
     except UpdnError:
         raise
+    except SyntaxError as error:
+        raise UpdnError(f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}.") from error
     except Exception as error:
-        frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-        places = [place for place in frames if place[0] in _files]
-        if isinstance(error, SyntaxError) and error.filename:
-            places.append((str(error.filename), error.lineno))
+        frames = traceback.walk_tb(error.__traceback__)
+        places = [f"{frame.f_code.co_filename}, line {line}" for frame, line in frames if _is_plugins(frame)]
         if not places:
             raise
-        cause = error.msg if isinstance(error, SyntaxError) else brief(error)
-        raise UpdnError("{}, line {}: {}: {}.".format(*places[-1], type(error).__name__, cause)) from error
+        raise UpdnError(f"{places[-1]}: {type(error).__name__}: {brief(error)}.") from error

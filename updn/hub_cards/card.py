@@ -10,12 +10,11 @@ from huggingface_hub.utils import HFValidationError, validate_repo_id
 from jinja2 import Environment, StrictUndefined
 
 from updn.configuration.origin import describe_origin, is_extracted
-from updn.configuration.variants import get_variant
 from updn.errors import UpdnError
 from updn.evaluation.verdict import verdict_sentence
 from updn.metrics.results import ANSWER_TYPES, BASELINES, DataSource, Headline
-from updn.modeling.hub import SNIPPET_SOURCE
 from updn.modeling.pipeline import HUB_TASK
+from updn.modeling.shipping import SNIPPET_SOURCE
 from updn.runs.record import RunRecord
 from updn.text import COCO_MARK, COCO_NOTE, markdown
 
@@ -45,11 +44,11 @@ def render_card(record: RunRecord) -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", record["command"])), default=0))
     body = template.render(
         run=record,
-        description=record.get("description") or get_variant(record["variant"]).description,
+        description=record["description"],
         grounded=record["variant"] == "grounded" or record["options"].get("set", {}).get("grounded"),
-        plugins=record.get("plugins") or {},
-        verdict=verdict_sentence(verdict) if (verdict := record.get("verdict")) else "",
-        calibrated=record.get("calibrated", False),
+        plugins=record["plugins"],
+        verdict=verdict_sentence(record["verdict"]) if record["verdict"] else "",
+        calibrated=record["calibrated"],
         controls=BASELINES,
         features=describe_origin(record["features"]),
         reads_photos=is_extracted(record["features"]),

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from updn.data.batches import Examples, Wordings, to_device
 from updn.data.predictions import Attention, Predictions
 from updn.devices import memory_advice
-from updn.inference.shortcuts import computing, suited
+from updn.inference.shortcuts import computing, device_optimizations
 from updn.modeling.base import VqaModel
 from updn.modeling.inputs import VqaOutput
 from updn.modeling.pipeline import best_first
@@ -31,7 +31,7 @@ def inference(model: VqaModel, precision: str) -> Iterator[None]:
         with (
             memory_advice("Pass --device cpu, or free the GPU of other work."),
             torch.no_grad(),
-            suited(model, model.device),
+            device_optimizations(model, model.device),
             computing(model.device, precision),
         ):
             yield

@@ -1,4 +1,4 @@
-"""The head's layers as a CPU runs them fastest."""
+"""Faster ways for a CPU to run the plain model's methods, and `device_optimizations`, which switches them in."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
@@ -6,14 +6,96 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from updn.inference.gru_prefixes import run_on_prefixes
 from updn.modeling.encoders.gru import GruEncoder
 from updn.modeling.encoders.lxmert import UpdnLxmertForVisualQuestionAnswering as Lxmert
-from updn.modeling.encoders.self_attention import SelfAttentionEncoder
-from updn.modeling.head import FullyConnected, ImageProduct, NormedLinear, compute_dtype, matrix_norm
+from updn.modeling.layers import (
+    FullyConnected,
+    ImageProduct,
+    NormedLinear,
+    SelfAttentionEncoder,
+    compute_dtype,
+    matrix_norm,
+)
+
+
+class _PrefixTree:
+    """A batch of questions as a tree of their prefixes, with the nodes of each level sorted by parent.
+
+    A GRU's state depends only on the words so far, and questions share their openings ("what color is the"). So it runs
+    once for each node, one level at a time, with no padding.
+    """
+
+    def __init__(self, input_ids: np.ndarray, lengths: np.ndarray):
+        self.branching: list[Tensor] = []  # Which nodes of the level before have children.
+        self.parents: list[Tensor] = []  # Each node's parent, as a position in `branching`.
+        tokens = []
+        base = int(input_ids.max()) + 1
+        seen = 0
+        node, final = np.zeros_like(lengths), np.zeros_like(lengths)
+        for level in range(lengths.max()):
+            going = lengths > level
+            pairs, node[going] = np.unique(node[going] * base + input_ids[going, level], return_inverse=True)
+            branching, parents = np.unique(pairs // base, return_inverse=True)
+            self.branching.append(torch.from_numpy(branching))
+            self.parents.append(torch.from_numpy(parents))
+            tokens.append(pairs % base)
+            final[going] = seen + node[going]
+            seen += len(pairs)
+        self.final = torch.from_numpy(final)  # Each question's last node, counted over all levels.
+        self.words, self.word_of_node = map(torch.from_numpy, np.unique(np.concatenate(tokens), return_inverse=True))
+
+
+class _RecurrentBias(torch.autograd.Function):
+    """The recurrent bias, one row for each product with the recurrent weight.
+
+    The gradient that reaches these rows is also the gradient of those products. The weight's gradient is
+    computed from it here in one matrix product, where autograd would add up one full matrix per level.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, bias: Tensor, rows: int, states: list[Tensor], dtype: torch.dtype) -> Tensor:
+        ctx.states = states  # The caller fills this list as it goes.
+        return bias.to(dtype).expand(rows, -1)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        return nn.functional.linear(grad.T, torch.cat(ctx.states).T), grad.float().sum(0), None, None, None
+
+
+def run_on_prefixes(encoder: GruEncoder, gru: Any, input_ids: Tensor, lengths: Tensor) -> Tensor:
+    """`GruEncoder.run`."""
+    tree = _PrefixTree(input_ids.numpy(), lengths.numpy())
+    dtype = compute_dtype(gru.weight_hh_l0)
+    size = gru.hidden_size
+    from_words = nn.functional.linear(encoder.words(tree.words), gru.weight_ih_l0, gru.bias_ih_l0)
+    from_words = from_words.index_select(0, tree.word_of_node).split([len(nodes) for nodes in tree.parents])
+    rows = [len(nodes) for nodes in tree.branching]
+    inputs: list[Tensor] = []
+    biases = _RecurrentBias.apply(gru.weight_hh_l0, gru.bias_hh_l0, sum(rows), inputs, dtype).split(rows)
+    weight = gru.weight_hh_l0.detach().to(dtype)
+
+    state = torch.zeros(1, size, dtype=dtype)
+    total = torch.zeros(1, size)
+    outputs = []
+    for level, (branching, parents) in enumerate(zip(tree.branching, tree.parents, strict=True)):
+        state = state.index_select(0, branching)
+        inputs.append(state.detach())
+        # The first state is zero.
+        from_state = nn.functional.linear(state, weight) + biases[level] if level else biases[level]
+        if len(parents) > len(branching):
+            state, from_state = state.index_select(0, parents), from_state.index_select(0, parents)
+        word_gates, word_candidate = from_words[level].split([2 * size, size], 1)
+        state_gates, state_candidate = from_state.split([2 * size, size], 1)
+        reset, update = (word_gates + state_gates).sigmoid().chunk(2, 1)
+        state = torch.addcmul(word_candidate, reset, state_candidate).tanh().lerp(state, update)
+        if encoder.summed:
+            total = total.index_select(0, branching[parents]) + state
+        outputs.append(total if encoder.summed else state)
+    return torch.cat(outputs).index_select(0, tree.final)
 
 
 def grouped_product(module: ImageProduct, vectors: Tensor, matrices: Tensor, image_index: Tensor | None) -> Tensor:
@@ -54,8 +136,12 @@ def normed_in_one_pass(layer: NormedLinear, x: Tensor) -> Tensor:
     """`NormedLinear.forward`, and `FullyConnected`'s."""
     dtype = compute_dtype(layer.direction)
     weight, norm = _CastWithNorm.apply(layer.direction, dtype)
-    x, scale = x.to(dtype), layer.gain[0] / norm
-    x, weight = (x, weight * scale) if x.ndim > 2 else (x * scale, weight)
+    x = x.to(dtype)
+    scale = layer.gain[0] / norm
+    if x.ndim > 2:
+        weight = weight * scale
+    else:
+        x = x * scale
     output = nn.functional.linear(x, weight, layer.bias)
     return output.relu() if isinstance(layer, FullyConnected) else output
 
@@ -72,7 +158,7 @@ class OneDnnLinear(torch.overrides.TorchFunctionMode):
 
 
 class Packing:
-    """Where each token of a right-padded batch goes.
+    """Where each token of a right-padded batch goes, when short questions share a row.
 
     Attributes, each (rows, width):
         question: The question that a place belongs to. Leftover places have the number of questions.
@@ -115,7 +201,8 @@ def packed_language_states(model: Lxmert, embeddings: Tensor, attention_mask: Te
 def _first_fit(lengths: list[int], width: int) -> tuple[int, list[int]]:
     """The number of rows and each question's first place. A row takes the longest question that still fits."""
     waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
-    starts, rows = [0] * len(lengths), 0
+    starts = [0] * len(lengths)
+    rows = 0
     while waiting:
         used = 0
         while fitting := bisect_right(waiting, width - used, key=lengths.__getitem__):
@@ -158,7 +245,7 @@ def replaced(module: nn.Module, name: str, method: Callable[..., object]) -> Ite
 
 
 @contextmanager
-def suited(model: nn.Module, device: torch.device, shortcuts: bool = True) -> Iterator[None]:
+def device_optimizations(model: nn.Module, device: torch.device, shortcuts: bool = True) -> Iterator[None]:
     """Switch in the CPU's shortcuts, or TF32 and a full-precision GRU on a GPU. The model is plain again afterwards."""
     with ExitStack() as stack:
         stand_ins = CPU_SHORTCUTS if shortcuts and device.type == "cpu" else {}

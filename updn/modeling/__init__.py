@@ -6,15 +6,19 @@ from typing import Any
 from transformers import AutoConfig, AutoModelForVisualQuestionAnswering, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from updn.configuration.base import PLUGIN_TYPE
 from updn.configuration.variants import VARIANTS
-from updn.modeling.base import UpdnModel, VqaModel, VqaOutput
+from updn.modeling.base import UpdnModel, UpdnPluginModel, VqaModel, VqaOutput
 from updn.modeling.pipeline import UpdnPipeline
 from updn.modeling.processor import UpdnProcessor
 
 __all__ = ["UpdnModel", "UpdnPipeline", "UpdnProcessor", "VqaModel", "VqaOutput"]
 
-for _model in {variant.model_class for variant in VARIANTS.values()}:
-    AutoConfig.register(_model.config_class.model_type, _model.config_class)
+MODEL_CLASSES = {variant.model_class.config_class.model_type: variant.model_class for variant in VARIANTS.values()}
+MODEL_CLASSES[PLUGIN_TYPE] = UpdnPluginModel
+
+for _type, _model in MODEL_CLASSES.items():
+    AutoConfig.register(_type, _model.config_class)
     AutoModelForVisualQuestionAnswering.register(_model.config_class, _model)
     AutoProcessor.register(_model.config_class, _model.processor_class)
 
@@ -23,6 +27,7 @@ PIPELINE_REGISTRY.register_pipeline("updn-vqa", UpdnPipeline, pt_model=AutoModel
 
 def __getattr__(name: str) -> Any:
     """`create_model` and `load_model`, which live a layer above."""
-    if module := {"create_model": "creation", "load_model": "loading"}.get(name):
-        return getattr(import_module(f"updn.factory.{module}"), name)
+    modules = {"create_model": "updn.factory.creation", "load_model": "updn.factory.loading"}
+    if name in modules:
+        return getattr(import_module(modules[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,24 +1,26 @@
 """What every model shares: the forward pass, confidence, initialisation, saving and pushing."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, initialization
 from transformers.utils import can_return_tuple
 
-from updn.configuration.base import UpdnConfig, VqaConfig
+from updn.configuration.base import MODEL_VERSION, UpdnConfig, VqaConfig
+from updn.configuration.encoders import UpdnPluginConfig
 from updn.errors import UpdnError
-from updn.modeling.extractors import extractor_class
-from updn.modeling.head import UpdnHead, compute_dtype
-from updn.modeling.hub import push_saved
+from updn.modeling.head import GroundedHead, UpdnHead
 from updn.modeling.inputs import Inputs, VqaOutput, left_aligned
+from updn.modeling.layers import compute_dtype
 from updn.modeling.pipeline import HUB_TASK, UpdnPipeline
-from updn.modeling.processor import UpdnProcessor
-from updn.modeling.shipping import export_code, shipped_name
+from updn.modeling.plugins import class_code, plugin_class, run_saved_plugins, write_plugins
+from updn.modeling.processor import GroundedProcessor, UpdnProcessor
+from updn.modeling.scorers import SCORERS
+from updn.modeling.shipping import MODEL_CODE, export_code, push_saved, refuse_rare_answers, shipped_name
 
 
 class VqaModel(PreTrainedModel):
@@ -51,6 +53,12 @@ class VqaModel(PreTrainedModel):
     def answer_layer(self) -> nn.Linear:
         """The last layer, with a row of `weight` and `bias` for each answer."""
         raise NotImplementedError
+
+    def get_input_embeddings(self) -> nn.Embedding | None:
+        try:
+            return super().get_input_embeddings()
+        except NotImplementedError:  # A plug-in need not have any.
+            return None
 
     def pretrained_parameters(self) -> Iterator[nn.Parameter]:
         """The layers that came from another checkpoint, which train at a lower rate."""
@@ -94,12 +102,13 @@ class VqaModel(PreTrainedModel):
         regions = visual_feats.to(compute_dtype(self.answer_layer.bias))
         inputs = Inputs(text, question_embeds, regions, visual_pos, visual_attention_mask, image_index)
         logits, question, joint, attention = self.answer(inputs)
-        logits, loss = logits.float(), None
+        logits = logits.float()
+        loss = None
         if labels is not None:
             loss = nn.functional.binary_cross_entropy_with_logits(logits, labels.float(), reduction="sum") / len(labels)
         if self.config.scorer and not self.training:
             logits = self.scorer(logits, question, joint, inputs).float()
-        return VqaOutput(loss, logits, question, joint, *[attention] * bool(output_attentions))
+        return VqaOutput(loss, logits, question, joint, attention if output_attentions else None)
 
     def confidence(self, logits: Tensor, answers: Tensor | None = None) -> Tensor:
         """The expected accuracy of each answer, or of the (batch, k) `answers`. Uncalibrated, it is the raw score."""
@@ -107,21 +116,33 @@ class VqaModel(PreTrainedModel):
         if self.config.calibration is None:
             return chosen.sigmoid() if self.config.estimates_accuracy else (chosen - logits.logsumexp(1, True)).exp()
         best, index = logits.topk(min(2, logits.shape[1]))
-        fit, first = self.config.calibration, best[:, :1]
-        leads = {"yes_or_no": (first, best[:, -1:]), "other": (first, best[:, -1:]), "runner_up": (chosen, first)}
-        odds = {name: fit[name][0] * a + fit[name][1] * (a - b) + fit[name][2] for name, (a, b) in leads.items()}
-        top = odds["yes_or_no"].where(torch.isin(index[:, :1], index.new_tensor(fit["binary"])), odds["other"])
-        return top.where(chosen >= first, odds["runner_up"].minimum(top)).sigmoid()
+        fit = self.config.calibration
+        first = best[:, :1]
 
-    def add_scorer(self, scorer: Callable[..., nn.Module], **arguments: object) -> None:
+        def odds(kind: str, score: Tensor, other: Tensor) -> Tensor:
+            return fit[kind][0] * score + fit[kind][1] * (score - other) + fit[kind][2]
+
+        is_binary = torch.isin(index[:, :1], index.new_tensor(fit["binary"]))
+        top = odds("yes_or_no", first, best[:, -1:]).where(is_binary, odds("other", first, best[:, -1:]))
+        return top.where(chosen >= first, odds("runner_up", chosen, first).minimum(top)).sigmoid()
+
+    def add_scorer(self, scorer: type[nn.Module], **arguments: object) -> None:
         """From now on, outside training, answer by `scorer(config, **arguments)(logits, question, joint, inputs)`."""
-        self.config.scorer = {"name": scorer.__name__, "arguments": arguments}
-        self.scorer = scorer(self.config, **arguments)
+        named = (
+            {"name": scorer.__name__} if scorer in SCORERS.values() else class_code(scorer).save_class(scorer.__name__)
+        )
+        self.config.scorer = named | {"arguments": arguments}
+        self._build_scorer(self.config.scorer)
+
+    def _build_scorer(self, scorer: dict[str, Any]) -> None:
+        build = plugin_class(scorer) if "files" in scorer else self.scorer_class(scorer["name"])
+        self.scorer = build(self.config, **scorer["arguments"])
 
     def scorer_class(self, name: str) -> type[nn.Module]:
-        from updn.modeling.scorers import built_in_scorer
-
-        return built_in_scorer(name)
+        """Plug-in models that release 0.2.0 saved override this method."""
+        if name not in SCORERS:
+            raise UpdnError(f"This model's scoring head, {name}, is from a newer updn. Upgrade updn to open it.")
+        return SCORERS[name]
 
     def _init_weights(self, module: nn.Module) -> None:
         """PyTorch's defaults, as UpDn has them. Transformers' own would leave some weights unset."""
@@ -129,12 +150,12 @@ class VqaModel(PreTrainedModel):
             initialization.normal_(module.weight, 0, 0.4)  # About GloVe's standard deviation.
         elif isinstance(module, nn.MultiheadAttention):
             module._reset_parameters()
-        elif callable(reset := getattr(module, "reset_parameters", None)):
-            reset()
+        elif callable(getattr(module, "reset_parameters", None)):
+            cast(Any, module).reset_parameters()
 
     def post_init(self) -> None:
-        if scorer := self.config.scorer:
-            self.add_scorer(self.scorer_class(scorer["name"]), **scorer["arguments"])
+        if self.config.scorer:
+            self._build_scorer(self.config.scorer)
         super().post_init()
         self._freeze()
 
@@ -143,34 +164,44 @@ class VqaModel(PreTrainedModel):
             parameter.requires_grad_(False)
 
     @classmethod
-    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
-        loaded = super().from_pretrained(*args, **kwargs)
-        (loaded[0] if isinstance(loaded, tuple) else loaded)._freeze()  # Loading makes every weight trainable.
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        if pretrained_model_name_or_path:
+            run_saved_plugins(pretrained_model_name_or_path, kwargs)
+        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        model._freeze()  # Loading makes every weight trainable.
         return loaded
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save the weights, the config and the code that loads them where updn is not installed."""
+        folder = Path(save_directory)
+        opener = UpdnPluginModel if self.config.plugin else type(self)
         auto = "AutoModelForVisualQuestionAnswering"
-        classes = {"AutoConfig": type(self.config), auto: type(self), "AutoProcessor": self.processor_class}
+        classes = {"AutoConfig": opener.config_class, auto: opener, "AutoProcessor": self.processor_class}
         self.config.auto_map = {name: shipped_name(cls) for name, cls in classes.items()}
         self.config.custom_pipelines = {HUB_TASK: {"impl": shipped_name(UpdnPipeline), "pt": [auto]}}
+        self.config.format_version = MODEL_VERSION
         push = kwargs.pop("push_to_hub", False)
         hub: Any = {name: kwargs.pop(name) for name in ("repo_id", "private", "commit_message") if name in kwargs}
-        super().save_pretrained(save_directory, *args, **kwargs)
+        super().save_pretrained(folder, *args, **kwargs)
         if kwargs.get("is_main_process", True):
-            parts = [*map(type, self.modules()), self.processor_class, extractor_class(self.config.feature_origin)]
-            modules = [part.__module__ for part in parts] + ["updn.modeling.scorers"] * bool(self.config.scorer)
-            export_code(type(self), save_directory, modules)
+            own_code = [cls.__module__ for cls in opener.__mro__ if issubclass(cls, VqaModel)]
+            export_code({*MODEL_CODE, *own_code}, folder)
+            write_plugins(vars(self.config), folder)
             if push:
-                self.push_to_hub(**{"repo_id": Path(save_directory).name} | hub, token=kwargs.get("token"))
+                self.push_to_hub(**{"repo_id": folder.name} | hub, token=kwargs.get("token"))
 
-    def push_to_hub(self, repo_id: str, *, processor: UpdnProcessor | None = None, **options: Any) -> str:
+    def push_to_hub(
+        self, repo_id: str, *, processor: UpdnProcessor | None = None, allow_rare_answers: bool = False, **options: Any
+    ) -> str:
         """Upload the model, its code and its processor in one commit, privately unless `private=False`."""
         if processor is None and not self.name_or_path:
             raise UpdnError("This model was not loaded from a folder or the Hub: pass its `processor`.")
-        processor = processor or self.processor_class.from_pretrained(self.name_or_path)
-        source = Path(self.name_or_path) if self.name_or_path else None
-        return push_saved([self, processor], repo_id, source, **options)
+        if options.get("private") is False and not allow_rare_answers:
+            rare = self.config.rare_answers
+            refuse_rare_answers("The model", None if rare is None else [self.config.id2label[place] for place in rare])
+        processor = processor or self.processor_class.from_pretrained(self.name_or_path, trust_remote_code=False)
+        return push_saved([self, processor], repo_id, self.name_or_path, **options)
 
 
 class UpdnModel(VqaModel):
@@ -181,13 +212,8 @@ class UpdnModel(VqaModel):
     def __init__(self, config: UpdnConfig, encoder: Any):
         super().__init__(config)
         self.encoder: Any = encoder
-        head: Callable[..., Any] = UpdnHead
-        if config.grounded:
-            from updn.modeling.grounded_head import GroundedHead
-            from updn.modeling.grounded_processor import GroundedProcessor
-
-            head, self.processor_class = GroundedHead, GroundedProcessor
-        self.head = head(config, encoder.output_size)
+        self.head: Any = (GroundedHead if config.grounded else UpdnHead)(config, encoder.output_size)
+        self.processor_class = GroundedProcessor if config.grounded else UpdnProcessor
         self.post_init()
 
     def embed_question(self, input_ids: Tensor, attention_mask: Tensor, **_: Tensor) -> Tensor:
@@ -205,3 +231,32 @@ class UpdnModel(VqaModel):
     def get_input_embeddings(self) -> nn.Embedding | None:
         pretrained = isinstance(getattr(self.encoder, "text", None), PreTrainedModel)
         return self.encoder.text.get_input_embeddings() if pretrained else getattr(self.encoder, "words", None)
+
+
+class UpdnPluginModel(UpdnModel):
+    """The UpDn head over a plug-in encoder. It also opens a plug-in that is a whole model, as its own class."""
+
+    config: UpdnPluginConfig
+
+    def __init__(self, config: UpdnPluginConfig):
+        encoder = plugin_encoder(config)
+        for module in encoder.modules():  # It keeps its own first weights, and its buffers are saved.
+            module._is_hf_initialized = True
+            module._non_persistent_buffers_set.clear()
+        super().__init__(config, encoder)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        fields = run_saved_plugins(pretrained_model_name_or_path, kwargs)
+        if "arguments" in fields["plugin"]:
+            return super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        model_class = plugin_class(fields["plugin"])
+        kwargs["config"] = model_class.config_class.from_dict(
+            kwargs["config"].to_dict() if kwargs.get("config") else fields
+        )
+        return model_class.from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+
+
+def plugin_encoder(config: Any) -> Any:
+    """The encoder that a config names. Its constructor's arguments are fields of the config."""
+    return plugin_class(config.plugin)(config, **{name: getattr(config, name) for name in config.plugin["arguments"]})

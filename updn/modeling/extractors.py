@@ -31,15 +31,17 @@ def has_bf16(device: torch.device) -> bool:
 def vision_config(source: str, revision: str | None = None) -> Any:
     """The config of a vision model, or of the vision tower of an image-text model."""
     fields = PreTrainedConfig.get_config_dict(source, revision=revision)[0]
-    if (kind := fields["model_type"]) in ("clip", "siglip"):
-        kind, fields = f"{kind}_vision_model", fields["vision_config"]
+    kind = fields["model_type"]
+    if kind in ("clip", "siglip"):
+        return CONFIG_MAPPING[f"{kind}_vision_model"].from_dict(fields["vision_config"])
     return CONFIG_MAPPING[kind].from_dict(fields)
 
 
 def grid(side: int) -> tuple[Tensor, Tensor]:
     """For each cell of the grid, which of side × side patches it covers, and its box."""
     edges = torch.arange(GRID + 1) * side / GRID
-    low, high, places = edges[:-1].floor(), edges[1:].ceil(), torch.arange(side)
+    low, high = edges[:-1].floor(), edges[1:].ceil()
+    places = torch.arange(side)
     spans = ((low[:, None] <= places) & (places < high[:, None])).float()
     boxes = torch.cat([torch.cartesian_prod(low, low).flip(1), torch.cartesian_prod(high, high).flip(1)], 1)
     return torch.kron(spans, spans), boxes / side
@@ -51,25 +53,28 @@ class RegionExtractor:
     Every photo is resized whole to one square, so nothing is cropped or padded and no photo affects another.
     """
 
-    def __new__(cls, origin: Origin, *_: object, **__: object) -> "RegionExtractor":
-        return super().__new__(extractor_class(origin))
-
     def __init__(self, origin: Origin, folder: str | Path | None = None, device: str | torch.device = "cpu"):
-        self.origin, self.device = origin, torch.device(device)
+        self.origin = origin
+        self.device = torch.device(device)
         source, revision = (str(folder), None) if origin.get("bundled") else (origin["name"], origin["revision"])
         with fetching(source):
             settings = json.loads(Path(cached_file(source, "preprocessor_config.json", revision=revision)).read_bytes())
             self.mean, self.std = (torch.tensor(settings[k]).view(-1, 1, 1) for k in ("image_mean", "image_std"))
-            self.model = self.load(source, revision).to(self.device).eval().requires_grad_(False)
+            self.model = self._load(source, revision).to(self.device).eval().requires_grad_(False)
         self.dtype = torch.bfloat16 if has_bf16(self.device) else torch.float32
         self.batch_size = 1 if self.device.type == "cpu" else 64  # A CPU gains nothing from a batch.
         for module in self.model.modules():  # Cast once, not at each call. Norms and residuals stay in fp32.
             if isinstance(module, nn.Linear | nn.Conv2d):
                 module.to(self.dtype)
 
-    def load(self, source: str, revision: str | None) -> Any:
+    def _load(self, source: str, revision: str | None) -> Any:
+        if self.origin["kind"] == "detector":
+            return load_whole(load_detr, source, revision=revision)
         config = vision_config(source, revision)
-        return load_whole(AutoModel.from_pretrained, source, "pooler", config=config, revision=revision)
+        model = load_whole(AutoModel.from_pretrained, source, "pooler", config=config, revision=revision)
+        if "shared" in self.origin:
+            model.use_head = False  # `_shared_cells` runs it for the whole photo too.
+        return model
 
     def pixels(self, photo: Photo, label: str | None = None) -> Tensor:
         """The model's (3, size, size) input for one photo."""
@@ -91,41 +96,28 @@ class RegionExtractor:
 
     def regions(self, output: Any) -> tuple[Tensor, Tensor]:
         """(photos, regions, width) features and (photos, regions, 4) boxes, from the model's output."""
-        raise NotImplementedError
+        if self.origin["kind"] == "detector":
+            return self._objects(output)
+        return self._shared_cells(output) if "shared" in self.origin else self._cells(output)
 
-
-def extractor_class(origin: Origin | None) -> type[RegionExtractor]:
-    if origin and "shared" in origin:
-        return SharedSpaceExtractor
-    if origin and origin.get("kind") == "detector":
-        return ObjectExtractor
-    return GridExtractor
-
-
-class GridExtractor(RegionExtractor):
-    def regions(self, output: Any) -> tuple[Tensor, Tensor]:
+    def _cells(self, output: Any) -> tuple[Tensor, Tensor]:
         patches = output.last_hidden_state.float()
         if self.origin["kind"] == "patch":
             # The last layer knows what a patch shows, but has lost much of its colour, which the first still has.
-            first, side = output.hidden_states[0].float(), self.origin["size"] // self.model.config.patch_size
-            patches = torch.cat([nn.functional.layer_norm(first, first.shape[-1:]), patches], -1)
+            first = output.hidden_states[0].float()
+            side = self.origin["size"] // self.model.config.patch_size
+            patches = torch.cat([layer_norm(first, first.shape[-1:]), patches], -1)
             patches = patches[:, -(side**2) :]  # Global tokens come first.
         else:
-            patches, side = patches.flatten(2).mT, patches.shape[-1]
+            side = patches.shape[-1]
+            patches = patches.flatten(2).mT
         cells, boxes = grid(side)
         return (cells / cells.sum(1, keepdim=True)).to(self.device) @ patches, boxes.expand(len(patches), -1, -1)
 
-
-class SharedSpaceExtractor(RegionExtractor):
-    """The first region is the whole photo. The pooling head embeds each region by attending to its patches alone."""
-
-    def load(self, source: str, revision: str | None) -> Any:
-        model = super().load(source, revision)
-        model.use_head = False  # `regions` runs it for the whole photo too.
-        return model
-
-    def regions(self, output: Any) -> tuple[Tensor, Tensor]:
-        patches, head = output.last_hidden_state.float(), self.model.head
+    def _shared_cells(self, output: Any) -> tuple[Tensor, Tensor]:
+        """The first region is the whole photo. The pooling head embeds a region by attending to its patches alone."""
+        patches = output.last_hidden_state.float()
+        head = self.model.head
         photos, count, width = patches.shape
         cells, boxes = grid(round(count**0.5))
         cells = pad(cells, (0, 0, 1, 0), value=1).to(self.device)
@@ -136,6 +128,14 @@ class SharedSpaceExtractor(RegionExtractor):
             shared = shared + head.mlp(head.layernorm(shared))
         features = torch.cat([layer_norm(cells @ patches, (width,)), normalize(shared, dim=-1) * width**0.5], -1)
         return features, torch.cat([torch.tensor([[0.0, 0, 1, 1]]), boxes]).expand(photos, -1, -1)
+
+    def _objects(self, output: Any) -> tuple[Tensor, Tensor]:
+        """The decoder's states for its most confident objects."""
+        confidence = output.logits.float().softmax(-1)[..., :-1].amax(-1)  # The last class is "no object".
+        best = confidence.topk(self.origin["regions"]).indices[..., None]
+        centre, extent = output.pred_boxes.float().take_along_dim(best, 1).split(2, -1)
+        boxes = torch.cat([centre - extent / 2, centre + extent / 2], -1).clamp(0, 1)
+        return output.last_hidden_state.take_along_dim(best, 1), boxes
 
 
 _DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
@@ -168,16 +168,3 @@ def load_detr(source: str, **options: Any) -> Any:
         options["config"] = DetrConfig.from_dict(fields | {"backbone": None, "backbone_config": resnet})
         options["key_mapping"] = _TIMM_TO_TRANSFORMERS
     return DetrForObjectDetection.from_pretrained(source, **options)
-
-
-class ObjectExtractor(RegionExtractor):
-    def load(self, source: str, revision: str | None) -> DetrForObjectDetection:
-        return load_whole(load_detr, source, revision=revision)
-
-    def regions(self, output: Any) -> tuple[Tensor, Tensor]:
-        """The decoder's states for its most confident objects."""
-        confidence = output.logits.float().softmax(-1)[..., :-1].amax(-1)  # The last class is "no object".
-        best = confidence.topk(self.origin["regions"]).indices[..., None]
-        centre, extent = output.pred_boxes.float().take_along_dim(best, 1).split(2, -1)
-        boxes = torch.cat([centre - extent / 2, centre + extent / 2], -1).clamp(0, 1)
-        return output.last_hidden_state.take_along_dim(best, 1), boxes

@@ -30,12 +30,13 @@ class VqaOutput(ModelOutput):
     logits: Tensor = _UNSET  # (batch, answers)
     question_embeds: Tensor = _UNSET  # (batch, size): the encoded question
     pooler_output: Tensor = _UNSET  # (batch, size): the fused question and image that the classifier reads
-    attentions: Tensor = _UNSET  # (batch, regions), with `output_attentions=True`
+    attentions: Any = _UNSET  # (batch, regions), with `output_attentions=True`
 
 
 def left_aligned(ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """Ids and their mask with each row's real tokens first, wherever the padding was. No row is left empty."""
-    real, length = (mask != 0).long(), ids.shape[1]
+    real = (mask != 0).long()
+    length = ids.shape[1]
     places = (real.cumsum(1) - 1).where(real > 0, length)
     aligned = ids.new_zeros(ids.shape[0], length + 1).scatter(1, places, ids)[:, :-1]
     return aligned, (torch.arange(length, device=ids.device) < real.sum(1, keepdim=True).clamp(min=1)).long()

@@ -23,7 +23,8 @@ def open_photo(photo: Photo, label: str | None = None) -> Image.Image:
     """Decode a path, file content, array or PIL image. `label` names it in errors."""
     label = label or (os.fspath(photo) if isinstance(photo, str | os.PathLike) else "The photo")
     try:
-        if (image := _open(photo)).width * image.height > MAX_PIXELS:
+        image = _open(photo)
+        if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
         image = ImageOps.exif_transpose(image)
         image = _eight_bit(np.asarray(image)) if image.mode[0] in "FI" else image  # `convert` would clip these.
@@ -48,8 +49,10 @@ def _open(photo: Photo) -> Image.Image:
 def _eight_bit(values: np.ndarray) -> Image.Image:
     """Scale from the least usual depth that holds the values or, if they fill little of any, from their own range."""
     if values.dtype != np.uint8:
-        low, high = float((finite := values[np.isfinite(values)]).min()), float(finite.max())
+        finite = values[np.isfinite(values)]
+        low, high = float(finite.min()), float(finite.max())
         white = next((2**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if low >= 0 and high < 2**bits - 1 + 1e-3), 0)
-        low, high = (0, white) if white and (high == low or high - low > white / 16) else (low, high)
+        if white and (high == low or high - low > white / 16):
+            low, high = 0, white
         values = np.nan_to_num((values.astype(np.float64) - low) * (255 / (high - low or 1))).round().clip(0, 255)
     return Image.fromarray(values.astype(np.uint8))

@@ -24,7 +24,8 @@ def best_first(logits: torch.Tensor, top_k: int) -> torch.Tensor:
     """The places of each row's highest logits. Of equal ones the first leads, where `topk` would depend on k."""
     if top_k < 1:
         raise UpdnError("top_k must be at least 1.")
-    left, best = logits.clone(), []
+    left = logits.clone()
+    best = []
     for _ in range(min(top_k, logits.shape[1])):
         best.append(left.max(1, keepdim=True).indices)
         left.scatter_(1, best[-1], -torch.inf)
@@ -67,7 +68,8 @@ class UpdnPipeline(Pipeline):
             yield from self.run_single(batch, self._preprocess_params | before, {}, self._postprocess_params | after)
 
     def _sanitize_parameters(self, top_k: int | None = None, timeout: float | None = None, **others: object) -> tuple:
-        if unknown := others.keys() - _LOADING:
+        unknown = others.keys() - _LOADING
+        if unknown:
             raise UpdnError(f"The pipeline takes top_k, batch_size and timeout, not {', '.join(sorted(unknown))}.")
         return {"timeout": timeout} if timeout else {}, {}, {} if top_k is None else {"top_k": top_k}
 
@@ -86,7 +88,8 @@ class UpdnPipeline(Pipeline):
         return {"logits": self.model(**batch["inputs"]).logits, "notes": batch["notes"]}
 
     def postprocess(self, batch: dict[str, Any], top_k: int = 5) -> list[list[dict[str, Any]]]:
-        best, labels = best_first(batch["logits"], top_k), self.model.config.id2label
+        best = best_first(batch["logits"], top_k)
+        labels = self.model.config.id2label
         scores = self.model.confidence(batch["logits"], best).tolist()
         notes = [{"note": note} if note else {} for note in batch["notes"]]
         return [

@@ -1,6 +1,7 @@
 """Turn questions, with photos or region features, into a model's inputs."""
 
 import itertools
+import json
 import os
 import shutil
 from collections.abc import Iterable, Sequence
@@ -10,18 +11,35 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import BatchFeature, PreTrainedTokenizerFast, ProcessorMixin
+from transformers import (
+    BatchFeature,
+    PreTrainedConfig,
+    PreTrainedTokenizerFast,
+    ProcessorMixin,
+    SiglipTextConfig,
+    SiglipTextModel,
+)
 from transformers.utils import cached_file
 
-from updn.configuration.origin import EXTRACTOR_FOLDER, Origin, describe_origin, extractor_files, is_extracted
+from updn.configuration.origin import (
+    EXTRACTOR_FOLDER,
+    WORDS_FILE,
+    Origin,
+    describe_origin,
+    extractor_files,
+    is_extracted,
+)
 from updn.errors import UpdnError
-from updn.modeling.extractors import RegionExtractor, extractor_class
-from updn.modeling.hub import push_saved
+from updn.modeling.extractors import RegionExtractor, has_bf16
 from updn.modeling.photos import Photo
-from updn.modeling.shipping import export_code, shipped_name
+from updn.modeling.plugins import hub_options
+from updn.modeling.pretrained import fetching, load_whole
+from updn.modeling.shipping import PROCESSOR_CODE, export_code, push_saved, shipped_name
 
 SPECIAL_WORDS = ("[PAD]", "[UNK]")
 
@@ -51,7 +69,7 @@ def word_tokenizer(words: Iterable[str]) -> Any:
 
 
 MAX_QUESTION_CHARACTERS = 10_000
-_HUB_OPTIONS = ("cache_dir", "local_files_only", "token", "revision")
+_LOADED = ("_backend", "extractor", "text_tower")  # What a processor loads when it is first needed.
 
 
 class Tokens(NamedTuple):
@@ -72,8 +90,12 @@ class Tokens(NamedTuple):
 
 def reading_note(cut: float, unknown: float) -> str:
     """What a model missed of a question, if anything."""
-    notes = [f"The question is too long for the model, which did not read {cut:.0%} of it."] * bool(cut)
-    return " ".join(notes + [f"The model does not know {unknown:.0%} of the question's words."] * bool(unknown))
+    notes = []
+    if cut:
+        notes.append(f"The question is too long for the model, which did not read {cut:.0%} of it.")
+    if unknown:
+        notes.append(f"The model does not know {unknown:.0%} of the question's words.")
+    return " ".join(notes)
 
 
 class UpdnProcessor(ProcessorMixin):
@@ -81,11 +103,13 @@ class UpdnProcessor(ProcessorMixin):
 
     def __init__(self, tokenizer: Any, max_question_length: int = 14, feature_origin: Origin | None = None):
         super().__init__(tokenizer)
-        self.max_question_length, self.feature_origin = max_question_length, feature_origin
+        self.max_question_length = max_question_length
+        self.feature_origin = feature_origin
         self.device = torch.device("cpu")
         self.auto_map = {"AutoProcessor": shipped_name(type(self))}
         # The model or store that holds a bundled extractor, and the options to fetch it with.
         self.bundle: tuple[str, dict[str, Any]] = ("", {})
+        self.cache: Any = None  # An `updn.cache.Cache` for what is slow to compute, where updn loaded the model.
 
     def __call__(
         self,
@@ -134,26 +158,27 @@ class UpdnProcessor(ProcessorMixin):
         for question in questions:
             if not isinstance(question, str) or len(question) > MAX_QUESTION_CHARACTERS:
                 raise UpdnError(f"A question must be text of at most {MAX_QUESTION_CHARACTERS:,} characters.")
-        backend, unknown = self._backend, self.tokenizer.unk_token_id
+        backend = self._backend
+        unknown = self.tokenizer.unk_token_id
         backend.enable_truncation(self.max_question_length)
-        nothing, rows, cut = backend.encode("").ids, [], []
+        nothing = backend.encode("").ids  # The special tokens alone.
+        rows, cut = [], []
         for start in range(0, len(questions), 10_000):  # Encodings are large, so few are held at once.
             for encoding in backend.encode_batch_fast(questions[start : start + 10_000]):
                 rows.append(encoding.ids if len(encoding) > len(nothing) else [*nothing[:1], unknown, *nothing[1:]])
                 cut.append(sum(len(rest) - len(nothing) for rest in encoding.overflowing))
-        lengths = np.array(list(map(len, rows)), np.int64)
-        mask = np.arange(lengths.max(initial=1)) < lengths[:, None]
-        ids = np.full(mask.shape, self.tokenizer.pad_token_id)
-        ids[mask] = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
+        ids, mask = _padded(rows, self.tokenizer.pad_token_id)
+        read = mask.sum(1) - len(nothing)
+        lost = np.array(cut)
         inputs = {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
-        read, lost = lengths - len(nothing), np.array(cut)
         return Tokens(inputs, {}, lost / (read + lost), (mask & (ids == unknown)).sum(1) / read)
 
     def to(self, device: str | torch.device) -> Self:
         """Read photos on `device` from now on."""
         if self.device != torch.device(device):
             self.device = torch.device(device)
-            self.__dict__.pop("extractor", None)
+            for name in _LOADED:
+                self.__dict__.pop(name, None)
         return self
 
     @cached_property
@@ -177,10 +202,11 @@ class UpdnProcessor(ProcessorMixin):
 
     def extractor_folder(self) -> Path | None:
         """Where the extractor's files are, if it is a bundled one."""
-        if not (origin := self.feature_origin or {}).get("bundled"):
+        origin = self.feature_origin or {}
+        if not origin.get("bundled"):
             return None
         source, options = self.bundle
-        paths = [cached_file(source, name, subfolder=EXTRACTOR_FOLDER, **options) for name in extractor_files(origin)]
+        paths = [cached_file(source, f"{EXTRACTOR_FOLDER}/{name}", **options) for name in extractor_files(origin)]
         return Path(paths[0]).parent
 
     def _extract(self, photos: list[Any]) -> tuple[list[Tensor], list[Tensor]]:
@@ -200,20 +226,21 @@ class UpdnProcessor(ProcessorMixin):
         return fields | {"processor_class": type(self).__name__}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_backend", "extractor")}
+        return {name: value for name, value in vars(self).items() if name not in _LOADED}
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Any:
         source = os.fspath(pretrained_model_name_or_path)
         processor = super().from_pretrained(source, **kwargs)
         source = str(Path(source).resolve()) if Path(source).is_dir() else source
-        processor.bundle = (source, {name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs})
+        processor.bundle = (source, hub_options(kwargs))
         return processor
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> Any:
         files = super().save_pretrained(os.fspath(save_directory))
-        export_code(type(self), save_directory, [extractor_class(self.feature_origin).__module__])
-        target, folder = Path(save_directory) / EXTRACTOR_FOLDER, self.extractor_folder()
+        export_code(PROCESSOR_CODE, Path(save_directory))
+        target = Path(save_directory) / EXTRACTOR_FOLDER
+        folder = self.extractor_folder()
         if folder is not None and folder.resolve() != target.resolve():
             target.mkdir(exist_ok=True)
             for name in extractor_files(self.feature_origin or {}):
@@ -227,8 +254,128 @@ class UpdnProcessor(ProcessorMixin):
         return push_saved([self], repo_id, **options)
 
 
+def _padded(rows: list[list[int]], padding: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of ids as one array, and its mask."""
+    lengths = np.array(list(map(len, rows)), np.int64)
+    mask = np.arange(lengths.max(initial=1)) < lengths[:, None]
+    ids = np.full(mask.shape, padding)
+    ids[mask] = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
+    return ids, mask
+
+
 def _per_image(arrays: Any) -> list[Tensor]:
     """One fp32 matrix for each image, from a single matrix, a stack or a list of them."""
     if len(arrays) and np.ndim(arrays[0]) == 1:
         arrays = [arrays]
     return [(one if isinstance(one, Tensor) else torch.from_numpy(np.array(one))).float() for one in arrays]
+
+
+PROMPT = "a photo of {}."
+BATCH_SIZE = 32
+
+
+class TextTower:
+    """The text model that `origin` names. `folder` holds its files if it is a bundled one."""
+
+    def __init__(self, origin: Origin, folder: Path | None, device: torch.device):
+        source, revision = (str(folder), None) if folder else (origin["name"], origin["revision"])
+        with fetching(source):
+            fields = PreTrainedConfig.get_config_dict(source, revision=revision)[0].get("text_config", {})
+            self.tokenizer = PreTrainedTokenizerFast.from_pretrained(
+                source, revision=revision, config=PreTrainedConfig()
+            )
+        # SigLIP uses neither token, and its config's defaults for them draw a warning.
+        config = SiglipTextConfig.from_dict(fields | {"bos_token_id": None, "eos_token_id": None})
+        self.model = load_whole(SiglipTextModel.from_pretrained, source, config=config, revision=revision)
+        self.model.to(device).eval()
+        self.bf16 = has_bf16(device)
+        for module in self.model.modules():
+            if self.bf16 and isinstance(module, nn.Linear):
+                module.bfloat16()
+
+    @torch.no_grad()
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """(texts, width) unit vectors, in fp16 on the CPU."""
+        found = []
+        device = self.model.device
+        length = self.model.config.max_position_embeddings
+        for start in range(0, len(texts), BATCH_SIZE):
+            prompts = [PROMPT.format(text.lower()) for text in texts[start : start + BATCH_SIZE]]
+            # SigLIP was trained on padding to the full length, and with no mask.
+            ids = self.tokenizer(prompts, padding="max_length", max_length=length, truncation=True).input_ids
+            with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
+                found.append(self.model(torch.tensor(ids, device=device)).pooler_output.float())
+        return nn.functional.normalize(torch.cat(found)).half().cpu()
+
+
+class GroundedProcessor(UpdnProcessor):
+    """It keeps the embeddings of the training words. The text tower is fetched when another word first arrives."""
+
+    def __init__(self, tokenizer: Any, max_question_length: int = 14, feature_origin: Origin | None = None):
+        super().__init__(tokenizer, max_question_length, feature_origin)
+        width = (feature_origin or {}).get("shared", 0)
+        self.words: dict[str, int] = {}  # Each word's row of `vectors`.
+        self.vectors = torch.zeros(0, width, dtype=torch.float16)
+        self.centre = torch.zeros(width)  # What all texts have in common.
+
+    @cached_property
+    def text_tower(self) -> TextTower:
+        return TextTower(self.feature_origin or {}, self.extractor_folder(), self.device)
+
+    def from_tower(self, texts: Sequence[str]) -> Tensor:
+        """The text tower's own embeddings. It is not loaded if the cache has them all."""
+        if self.cache is None:
+            return self.text_tower(texts)
+
+        def compute(new: list[str]) -> list[bytes]:
+            return [vector.tobytes() for vector in self.text_tower(new).numpy()]
+
+        scope = f"{(self.feature_origin or {})['revision']} {PROMPT}"
+        vectors = self.cache.values(scope, texts, compute, BATCH_SIZE, "embedding words")
+        return torch.from_numpy(np.stack([np.frombuffer(vector, np.float16) for vector in vectors]))
+
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """Words or answers as centred unit vectors, (texts, width)."""
+        rows = torch.tensor([self.words.get(text, -1) for text in texts], dtype=torch.long)
+        vectors = self.vectors.new_zeros(len(texts), len(self.centre))
+        vectors[rows >= 0] = self.vectors[rows[rows >= 0]]
+        new = [text for text in texts if text not in self.words]
+        if new:
+            vectors[rows < 0] = self.from_tower(new)
+        return nn.functional.normalize(vectors.float() - self.centre)
+
+    def tokenize(self, questions: Sequence[str]) -> Tokens:
+        """A question with no word has one vector of zeros.
+
+        Any word counts. New ones are reported as unknown only where they are most of a question, as in another
+        language: the model then has little to tell it what is asked.
+        """
+        tokens = super().tokenize(questions)
+        asked = [split_words(question)[: self.max_question_length] for question in questions]
+        rows = {word: row for row, word in enumerate(dict.fromkeys(itertools.chain.from_iterable(asked)), 1)}
+        ids, mask = _padded([[rows[word] for word in words] or [0] for words in asked], 0)
+        inputs = tokens.inputs | {"word_embeds": torch.from_numpy(ids), "word_mask": torch.from_numpy(mask).long()}
+        table = nn.functional.pad(self.embed(list(rows)), (0, 0, 1, 0))
+        is_known = np.array([False, *(word in self.words for word in rows)])
+        new = 1 - is_known[ids].sum(1) / mask.sum(1)
+        return Tokens(inputs, {"word_embeds": table}, tokens.cut, new * (new > 0.5))
+
+    @property
+    def model_input_names(self) -> list[str]:
+        return [*super().model_input_names, "word_embeds", "word_mask"]
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Any:
+        processor = super().from_pretrained(pretrained_model_name_or_path, **kwargs)
+        source, options = processor.bundle
+        with safe_open(cached_file(source, WORDS_FILE, **options), "pt") as saved:
+            processor.words = {word: row for row, word in enumerate(json.loads(saved.metadata()["words"]))}
+            processor.vectors = saved.get_tensor("vectors")
+            processor.centre = saved.get_tensor("centre")
+        return processor
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> Any:
+        Path(save_directory).mkdir(parents=True, exist_ok=True)
+        tensors = {"vectors": self.vectors, "centre": self.centre}
+        save_file(tensors, Path(save_directory, WORDS_FILE), {"words": json.dumps(list(self.words))})
+        return super().save_pretrained(save_directory, push_to_hub, **kwargs)

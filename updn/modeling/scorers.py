@@ -1,17 +1,18 @@
-"""RMLVQA's scores: the mean of what a cosine classifier and the model's own classifier say."""
+"""The scoring heads that built-in objectives add to a model. Outside training, they give its logits."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from updn.configuration.base import VqaConfig
-from updn.errors import UpdnError
-from updn.modeling.grounded_head import SharedRegions, aligned_words, sameness, shared_width
-from updn.modeling.head import ImageProduct
+from updn.modeling.head import SharedRegions, aligned_words, sameness, shared_width
 from updn.modeling.inputs import Inputs
+from updn.modeling.layers import ImageProduct
 
 
 class Angular(nn.Module):
+    """RMLVQA's scores: the mean of what a cosine classifier and the model's own classifier say."""
+
     def __init__(self, config: VqaConfig, joint_size: int, temperature: float):
         super().__init__()
         self.temperature = temperature
@@ -44,6 +45,8 @@ def mean_regions(inputs: Inputs) -> Tensor:
 
 
 class Counterfactual(nn.Module):
+    """CF-VQA's scores: the total effect of question and image, less the question's direct effect."""
+
     def __init__(self, config: VqaConfig, question_size: int, width: int):
         super().__init__()
         self.question = branch(question_size, width, config.num_labels)
@@ -72,7 +75,8 @@ class WordEvidence(nn.Module):
     def __init__(self, config: VqaConfig, common_words: int):
         super().__init__()
         width = shared_width(config)
-        self.shared, self.product = SharedRegions(config), ImageProduct()
+        self.shared = SharedRegions(config)
+        self.product = ImageProduct()
         self.register_buffer("common", torch.zeros(common_words, width))
         self.register_buffer("whitening", torch.eye(width))
         self.register_buffer("covariance", torch.eye(width))
@@ -88,7 +92,8 @@ class WordEvidence(nn.Module):
         likeness = self.product(sought, self.shared(inputs.regions).mT, inputs.image_index).float()
         if inputs.region_mask is not None:
             likeness = likeness.masked_fill(inputs.per_question(inputs.region_mask)[:, None] == 0, -1e4)
-        found, share = likeness.amax(-1) / spread, content / content.sum(1, keepdim=True)
+        found = likeness.amax(-1) / spread
+        share = content / content.sum(1, keepdim=True)
         match = (found * share).sum(1) + found.masked_fill(~content, torch.inf).amin(1)  # The mean and the worst.
         return torch.cat([match[:, None], (words * share[..., None]).sum(1).float()], 1)
 
@@ -111,7 +116,8 @@ class TokenEvidence(nn.Module):
 
 
 class YesOrNo(nn.Module):
-    """
+    """The scores of `robust`, which decides between yes and no by evidence that is free of the priors.
+
     Args:
         yes, no: Those answers' ids.
         common_words: For `WordEvidence`, how many words it passes over.
@@ -125,9 +131,11 @@ class YesOrNo(nn.Module):
         super().__init__()
         self.yes, self.no = yes, no
         self.trust = nn.Parameter(torch.zeros(()))
-        self.evidence = (
-            WordEvidence(config, common_words) if common_words else TokenEvidence(tokens) if tokens else None
-        )
+        self.evidence: nn.Module | None = None
+        if common_words:
+            self.evidence = WordEvidence(config, common_words)
+        elif tokens:
+            self.evidence = TokenEvidence(tokens)
         self.register_buffer("weights", torch.ones(1 + shared_width(config) if common_words else 1))
         self.register_buffer("threshold", torch.zeros(()))
 
@@ -138,7 +146,8 @@ class YesOrNo(nn.Module):
     def forward(self, logits: Tensor, question: Tensor, joint: Tensor, inputs: Inputs) -> Tensor:
         """The winner of yes and no scores as the two do together, and the other trails it by the log-odds."""
         yes, no = logits[:, self.yes, None], logits[:, self.no, None]
-        lead, level = yes - no, torch.logaddexp(yes, no)
+        lead = yes - no
+        level = torch.logaddexp(yes, no)
         if self.evidence is not None:
             lead = self.trusted(lead) + (self.evidence(inputs) * self.weights).sum(1, keepdim=True) - self.threshold
         answers = torch.arange(logits.shape[1], device=logits.device)
@@ -146,11 +155,4 @@ class YesOrNo(nn.Module):
         return (level - (-lead).relu()).where(answers == self.yes, logits)
 
 
-def built_in_scorer(name: str) -> type[nn.Module]:
-    if name == "Counterfactual":
-        return Counterfactual
-    if name == "Angular":
-        return Angular
-    if name == "YesOrNo":
-        return YesOrNo
-    raise UpdnError(f"This model's scoring head, {name}, is from a newer updn. Upgrade updn to open it.")
+SCORERS: dict[str, type[nn.Module]] = {"Angular": Angular, "Counterfactual": Counterfactual, "YesOrNo": YesOrNo}

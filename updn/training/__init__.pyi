@@ -1,6 +1,6 @@
 from .arguments import Settings as Settings
-from .batch import Batch as Batch
 from .collator import VqaCollator as VqaCollator
+from .objectives.base import Batch as Batch
 from .objectives.base import Objective as Objective
 from .objectives.base import TrainingSet as TrainingSet
 from .objectives.base import bce as bce

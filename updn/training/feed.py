@@ -1,5 +1,6 @@
 """The training split on the device, and the batch that some of its row numbers make."""
 
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -15,8 +16,7 @@ from updn.metrics.references import categories, told_answer_types
 from updn.metrics.results import ANSWER_TYPES
 from updn.modeling.base import VqaModel
 from updn.processes import processes
-from updn.training.batch import Batch
-from updn.training.objectives.base import TrainingSet
+from updn.training.objectives.base import Batch, TrainingSet
 
 
 class Part(NamedTuple):
@@ -34,7 +34,10 @@ class Feed:
     """
 
     def __init__(self, model: VqaModel, examples: Examples, targets: SoftTargets, precision: str, fixed: bool):
-        self.examples, self.targets, self.device, self.fixed = examples, targets, examples.device, fixed
+        self.examples = examples
+        self.targets = targets
+        self.device = examples.device
+        self.fixed = fixed
         self.types = categories(examples.table["question_type"])[1]
         self.answers = [model.config.id2label[index] for index in range(model.config.num_labels)]
         signs = [{"yes": 1.0, "no": -1.0}.get(fold_answer(answer), 0.0) for answer in self.answers]
@@ -49,21 +52,25 @@ class Feed:
             self._embeddings = embed_wordings(model, examples, np.arange(examples.count), precision)
 
     def summary(self, model: VqaModel, precision: str) -> TrainingSet:
-        examples, targets, first = self.examples, self.targets, np.zeros(1, np.int64)
+        examples, targets = self.examples, self.targets
+        first = np.zeros(1, np.int64)
         with inference(model, precision):
             sample = model(**examples.text(first), **examples.regions.gather(examples.image[first]))
         priors = targets.mean_by(self.types)
-        counts, totals = np.zeros_like(priors), np.bincount(targets.question, targets.score).clip(min=1e-6)
+        counts = np.zeros_like(priors)
+        totals = np.bincount(targets.question, targets.score).clip(min=1e-6)
         np.add.at(counts, (self.types[targets.question], targets.answer), targets.score / totals[targets.question])
         sizes = sample.question_embeds.shape[1], sample.pooler_output.shape[1], model.config.visual_feat_dim
-        return TrainingSet(self.answers, torch.from_numpy(priors), torch.from_numpy(counts), *sizes, examples)
+        return TrainingSet(self.answers, torch.from_numpy(priors), torch.from_numpy(counts), *sizes, examples, targets)
 
     def part(self, questions: np.ndarray, batch_size: int) -> Part:
         """The host's work for one step, which threads may do ahead."""
-        state, examples = processes(), self.examples
+        state = processes()
+        examples = self.examples
         mine = np.array_split(questions, state.num_processes)[state.process_index]
-        size = -(-batch_size // state.num_processes) if self.fixed else max(len(mine), 1)
-        rows, inputs = np.concatenate([mine, np.full(size - len(mine), -1)]), {}
+        size = math.ceil(batch_size / state.num_processes) if self.fixed else max(len(mine), 1)
+        rows = np.concatenate([mine, np.full(size - len(mine), -1)])
+        inputs = {}
         if not self.fixed:
             inputs = examples.text(examples.wording[rows]) | examples.regions.gather(examples.image[rows])
         elif examples.regions.resident is None:

@@ -19,23 +19,9 @@ from updn.processes import on_main, prefetched
 from updn.runs.folder import RunFolder
 from updn.training.step import Step
 
-MOST_TOGETHER = 8  # VQAv2 has images with hundreds of questions, and one of them must not fill a batch.
-
-
-def epoch_order(seed: int, epoch: int, images: np.ndarray, by_image: bool) -> np.ndarray:
-    """Every question once. With `by_image`, an image's questions stay side by side."""
-    random = np.random.default_rng([seed, epoch])
-    rank = random.permutation(len(images))
-    if not by_image:
-        return np.argsort(rank, kind="stable")
-    order = np.lexsort((rank, images))
-    start = np.searchsorted(images[order], images[order])  # Where each question's image begins.
-    cluster = start + (np.arange(len(order)) - start) // MOST_TOGETHER
-    return order[np.argsort(random.permutation(len(order))[cluster], kind="stable")]
-
-
 logger = logging.getLogger(__name__)
 
+MOST_TOGETHER = 8  # VQAv2 has images with hundreds of questions, and one of them must not fill a batch.
 CHECKPOINT_SECONDS = 600  # Within an epoch.
 _GRAPH_CHECKPOINT_SECONDS = 30  # An epoch ends with a checkpoint, but a graph's can be shorter than saving one.
 _REPLAYS_UNWATCHED = 32  # Looking at the loss makes the host wait for the GPU.
@@ -54,9 +40,24 @@ class Interrupted(KeyboardInterrupt):
     """Training stopped on a signal, after saving a checkpoint."""
 
 
+def epoch_order(seed: int, epoch: int, images: np.ndarray, by_image: bool) -> np.ndarray:
+    """Every question once. With `by_image`, an image's questions stay side by side."""
+    random = np.random.default_rng([seed, epoch])
+    rank = random.permutation(len(images))
+    if not by_image:
+        return np.argsort(rank, kind="stable")
+    order = np.lexsort((rank, images))
+    start = np.searchsorted(images[order], images[order])  # Where each question's image begins.
+    cluster = start + (np.arange(len(order)) - start) // MOST_TOGETHER
+    return order[np.argsort(random.permutation(len(order))[cluster], kind="stable")]
+
+
 def fit(step: Step, run: RunFolder, workers: int, measure: Callable[[], dict[str, float]]) -> Curve:
     """Train from the run's checkpoint, if it has one, to the end."""
-    accelerator, recipe, feed, count = step.accelerator, step.recipe, step.feed, len(step.feed.examples)
+    accelerator = step.accelerator
+    recipe = step.recipe
+    feed = step.feed
+    count = len(feed.examples)
     progress = _resume(step, run)
 
     def checkpoint() -> float:
@@ -106,7 +107,7 @@ def fit(step: Step, run: RunFolder, workers: int, measure: Callable[[], dict[str
                     saved = checkpoint()
                 if stopping:
                     raise Interrupted(
-                        f"Stopped after step {progress['step']} of {step.count}. Run the same command to go on."
+                        f"Stopped after step {progress['step']} of {step.count}. Run the same command to resume."
                     )
                 losses, sizes, watched = [], [], time.monotonic()
     if stop.is_set() and accelerator.num_processes == 1:
@@ -115,7 +116,8 @@ def fit(step: Step, run: RunFolder, workers: int, measure: Callable[[], dict[str
 
 
 def _resume(step: Step, run: RunFolder) -> _Progress:
-    if not (state := run.load_checkpoint()):
+    state = run.load_checkpoint()
+    if not state:
         return {"step": 0, "loss": 0.0, "seconds": 0.0, "curve": []}
     try:
         step.load_state_dict(state)
@@ -123,7 +125,7 @@ def _resume(step: Step, run: RunFolder) -> _Progress:
         raise UpdnError(
             f"{run.checkpoint} does not fit this run ({brief(error)}). Delete it to start afresh."
         ) from error
-    logger.info("Going on from step %d of %d.", state["progress"]["step"], step.count)
+    logger.info("Resuming from step %d of %d.", state["progress"]["step"], step.count)
     return state["progress"]
 
 

@@ -1,9 +1,13 @@
 """The four recipes: how long to train, with which optimizer, on which answers and words."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from updn.configuration.variants import Variant
+from updn.factory.grounding import HeadSetup
 
 
 @dataclass(frozen=True)
@@ -34,22 +38,19 @@ class Recipe:
         return (steps - step) / (steps - rising) if self.decay else 1
 
 
-def named_recipe(name: str, variant: Variant, questions: int, grounded: bool = False) -> Recipe:
-    """A recipe, for this variant and this many questions."""
+def named_recipe(name: str, variant: Variant, questions: int, epochs: Mapping[int, int] = HeadSetup.epochs) -> Recipe:
+    """A recipe, for this variant and this many questions. `epochs` has the default recipe's, by number of questions."""
     if name == "encoders-paper":
-        return Recipe(30, 128, 2e-5 if variant.encoder in ("bert", "mmt", "lxmert") else 2e-4, max_answers=3000)
+        return Recipe(30, 128, variant.paper_rate, max_answers=3000)
     if name == "butd":
         return Recipe(30, 512, 2e-3, optimizer="adamax", weight_decay=0, min_answer_count=9)
     if name == "lxmert":
-        epochs = {"lxmert-scratch": 17, "lxmert-bert-init": 10}.get(variant.name, 4)
-        return Recipe(epochs, 32, 5e-5, clip=5, warmup=0.1, decay=True, min_answer_count=9)
-    rate, pretrained_rate = (1e-4, 0.5) if variant.encoder == "lxmert" else (1e-3, 0.05)
-    epochs_by_size = {250: 20, 1000: 13, 2000: 20, 15_000: 8} if grounded else {2000: 20, 15_000: 6}
+        return Recipe(variant.lxmert_epochs, 32, 5e-5, clip=5, warmup=0.1, decay=True, min_answer_count=9)
     return Recipe(
-        epochs=_between(questions, epochs_by_size | {400_000: 12}),
+        epochs=_between(questions, epochs),
         batch_size=_between(questions, {2000: 32, 15_000: 128}),
-        learning_rate=rate,
-        pretrained_rate=pretrained_rate,
+        learning_rate=variant.rate,
+        pretrained_rate=variant.pretrained_rate,
         warmup=0.1,
         decay=True,
         max_answers=3000,
@@ -62,8 +63,6 @@ def named_recipe(name: str, variant: Variant, questions: int, grounded: bool = F
     )
 
 
-def _between(questions: int, values: dict[int, int]) -> int:
+def _between(questions: int, values: Mapping[int, int]) -> int:
     """The value for this many questions: on a straight line, in logarithms, between the nearest that are listed."""
-    import numpy as np
-
     return round(math.exp(np.interp(math.log(questions), np.log(list(values)), np.log(list(values.values())))))

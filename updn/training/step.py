@@ -1,7 +1,9 @@
-"""One optimisation step, the same on every device: row numbers in, the loss out."""
+"""One optimisation step, the same on every device: row numbers in, the loss out. On a GPU it is a CUDA graph."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterator
+import math
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -11,20 +13,117 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from updn.errors import brief
-from updn.factory.plugins import load_plugin
-from updn.inference.shortcuts import computing, replaced, suited
+from updn.factory.fine_tuning import assign_weight
+from updn.factory.plugins import class_error
+from updn.inference.shortcuts import computing, device_optimizations, replaced
 from updn.modeling.base import VqaModel
-from updn.training.answer_tie import AnswerTie
-from updn.training.batch import Batch
-from updn.training.cuda_graphs import capture, undone
 from updn.training.feed import Feed, Part
-from updn.training.objectives.base import Objective
-from updn.training.optimizer import Updater
+from updn.training.objectives.base import Batch, Objective
 from updn.training.recipes import Recipe
 
 logger = logging.getLogger(__name__)
 
 COMPILE_FROM = 20_000  # Steps. Compiling takes about 10 s, and saves about half a millisecond in each.
+_WARM_UP_STEPS = 3
+_TIE_GAIN = 6  # How fast the shared term learns, against an answer's own row.
+_FIRST_SCALE = 2.0**10  # Of the loss in fp16.
+_SCALE_GROWTH = 2 ** (1 / 1000)  # It doubles in 1,000 good steps.
+
+
+class Updater:
+    """The optimizer, with its schedule, clipping and, in fp16, loss scaling."""
+
+    def __init__(
+        self,
+        weights: list[Tensor],
+        pretrained: Iterable[Tensor],
+        unclipped: Iterable[Tensor],
+        recipe: Recipe,
+        fp16: bool,
+    ):
+        self.weights = weights
+        self.clip = recipe.clip
+        self.fp16 = fp16
+        self._unclipped = set(unclipped)
+        device = weights[0].device
+        self.scale = torch.tensor(_FIRST_SCALE if fp16 else 1.0, device=device)
+        on_gpu = device.type == "cuda"
+        slow = set(pretrained)
+        groups: list[dict[str, Any]] = []
+        for is_slow, share in (False, 1), (True, recipe.pretrained_rate):
+            members = [weight for weight in weights if (weight in slow) == is_slow]
+            if members:
+                rate = torch.zeros((), device=device) if on_gpu else 0.0  # A graph reads the rate from the device.
+                groups.append({"params": members, "full_rate": recipe.learning_rate * share, "lr": rate})
+        options: dict[str, Any] = {"weight_decay": recipe.weight_decay, "capturable": on_gpu}
+        self.fused = recipe.optimizer == "adamw" and device.type in ("cpu", "cuda")
+        kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adamax  # PyTorch has no fused Adamax.
+        options["fused" if self.fused else "foreach"] = device.type != "mps"
+        self.optimizer: Any = kind(groups, **options)
+
+    def set_rate(self, share: float) -> None:
+        for group in self.optimizer.param_groups:
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(group["full_rate"] * share)
+            else:
+                group["lr"] = group["full_rate"] * share
+
+    def __call__(self, loss: Tensor) -> Tensor:
+        """Update the weights. Returns the loss, made NaN if training can't go on."""
+        (loss * self.scale).backward()
+        grads = {weight: weight.grad for weight in self.weights if weight.grad is not None}
+        norm = nn.utils.get_total_norm([grad for weight, grad in grads.items() if weight not in self._unclipped])
+        excess = ((norm / self.scale + 1e-6) / self.clip).clamp(min=1)
+        for weight in self._unclipped & grads.keys():
+            grads[weight].mul_(excess)
+        overflowed = ~norm.isfinite()
+        if self.fused:  # The kernel divides as it goes, and changes nothing in a step that overflowed.
+            self.optimizer.grad_scale, self.optimizer.found_inf = excess * self.scale, overflowed.float()
+        else:
+            for grad in grads.values():
+                grad.div_(excess * self.scale).nan_to_num_(0, 0, 0)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        if self.fp16:  # An overflow only lowers the scale, for as long as that can help.
+            self.scale.copy_(torch.where(overflowed, self.scale / 2, self.scale * _SCALE_GROWTH))
+            overflowed = self.scale < 2.0**-10
+        return loss.detach().masked_fill(overflowed, torch.nan)
+
+    def tensors(self) -> list[Tensor]:
+        """All that a step changes besides the weights."""
+        return [self.scale, *(value for state in self.optimizer.state.values() for value in state.values())]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimizer": {"state": self.optimizer.state_dict()["state"]}, "scale": self.scale}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["optimizer"]["state"]})
+        self.scale.copy_(state.get("scale", self.scale))
+
+
+class AnswerTie(nn.Module):
+    """Ties the classifier to the answers' word vectors, so that a rare answer learns from similar ones.
+
+    It adds `vectors @ projection` to the weight of the answer layer, as a separate term until it is folded in.
+    """
+
+    vectors: Tensor
+
+    def __init__(self, layer: nn.Linear, vectors: Tensor):
+        super().__init__()
+        known = vectors.any(1, keepdim=True)
+        centred = (vectors - vectors.sum(0) / known.sum().clamp(min=1)) * known
+        self.register_buffer("vectors", _TIE_GAIN * nn.functional.normalize(centred), persistent=False)
+        self.projection = nn.Parameter(torch.zeros(vectors.shape[1], layer.weight.shape[1]))
+        self._hook = layer.register_forward_hook(lambda _, inputs, logits: logits + self(inputs[0]))
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return hidden @ self.projection.T @ self.vectors.T
+
+    @torch.no_grad()
+    def fold(self, layer: nn.Linear) -> None:
+        self._hook.remove()
+        assign_weight(layer, layer.weight + self.vectors @ self.projection)
 
 
 class Loss(nn.Module):
@@ -32,18 +131,18 @@ class Loss(nn.Module):
 
     def __init__(self, model: VqaModel, objective: Objective, tie: AnswerTie | None = None):
         super().__init__()
-        self.tie, self.model, self.objective = tie, model, objective
+        self.tie = tie
+        self.model = model
+        self.objective = objective
 
     def forward(self, batch: Batch) -> Tensor:
         """The sum of the real questions' losses."""
         each = self.objective(self.model, batch)
         if getattr(each, "shape", None) != batch.real.shape:
             found = tuple(each.shape) if isinstance(each, Tensor) else type(each).__name__
-            raise load_plugin(type(self.objective)).error(
-                f"must return the loss of each question, (batch,), not {found}."
-            )
+            raise class_error(type(self.objective), f"must return the loss of each question, (batch,), not {found}.")
         if not each.requires_grad:
-            raise load_plugin(type(self.objective)).error("returns a loss that has no gradient.")
+            raise class_error(type(self.objective), "returns a loss that has no gradient.")
         return each.float().where(batch.real, 0).sum()
 
 
@@ -51,9 +150,14 @@ class Step:
     """Everything that changes between steps is a tensor that is filled in place, so a CUDA graph can replay it."""
 
     def __init__(self, accelerator: Accelerator, loss: Loss, feed: Feed, recipe: Recipe, precision: str, seed: int):
-        self.accelerator, self.feed, self.recipe, self.precision, self.seed = accelerator, feed, recipe, precision, seed
-        self.device, self.loss = feed.device, loss.to(feed.device).train()
-        self.per_epoch = -(-len(feed.examples) // recipe.batch_size)
+        self.accelerator = accelerator
+        self.feed = feed
+        self.recipe = recipe
+        self.precision = precision
+        self.seed = seed
+        self.device = feed.device
+        self.loss = loss.to(feed.device).train()
+        self.per_epoch = math.ceil(len(feed.examples) / recipe.batch_size)
         self.count = self.per_epoch * recipe.epochs
         weights: list[Tensor] = [weight for weight in loss.parameters() if weight.requires_grad]
         unclipped = loss.objective.unclipped(loss.model)
@@ -77,7 +181,7 @@ class Step:
     @contextmanager
     def running(self) -> Iterator[None]:
         """The context in which to take steps."""
-        with suited(self.loss, self.device, shortcuts=not self.feed.fixed):
+        with device_optimizations(self.loss, self.device, shortcuts=not self.feed.fixed):
             try:
                 yield
             finally:
@@ -104,10 +208,11 @@ class Step:
 
     def _capture(self, phase: Hashable) -> None:
         self._graphs.clear()
-        model, failure = self.loss.model, ""
+        model = self.loss.model
+        failure = ""
         recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())  # Those can't be compiled.
         compiled: Any = getattr(model, "head", model) if recurrent else model
-        for compiling in [True] * (self.count >= COMPILE_FROM) + [False]:
+        for compiling in (True, False) if self.count >= COMPILE_FROM else (False,):
             with ExitStack() as stack:
                 stack.enter_context(
                     undone(lambda: [*self.updater.weights, *self.loss.buffers(), *self.updater.tensors()])
@@ -138,3 +243,61 @@ class Step:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.loss.load_state_dict(state["weights"], strict=False)
         self.updater.load_state_dict(state)
+
+
+@contextmanager
+def undone(tensors: Callable[[], list[Tensor]]) -> Iterator[None]:
+    """Put `tensors` back as they were, in place. Those that are new, as an optimizer's are at first, become zero."""
+    before = {tensor: tensor.detach().to("cpu", copy=True) for tensor in tensors()}
+    try:
+        yield
+    finally:
+        with torch.no_grad():
+            for tensor in tensors():
+                if tensor in before:
+                    tensor.copy_(before[tensor])
+                else:
+                    tensor.zero_()
+
+
+def capture(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """A function that replays `work` and returns its result. Warming up really runs `work`, which the caller undoes."""
+    main = torch.cuda.current_stream()
+    side = torch.cuda.Stream()
+    side.wait_stream(main)
+    try:
+        with torch.cuda.stream(side):
+            for _ in range(_WARM_UP_STEPS):
+                work()
+            with _no_waiting():  # A step that reads a value fails here, which is safer than inside a capture.
+                work()
+    finally:
+        main.wait_stream(side)
+
+    graph = torch.cuda.CUDAGraph()
+    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    random_state = generator.clone_state()
+    try:
+        with torch.cuda.graph(graph):
+            result = work()
+    except Exception:  # A capture that breaks off leaves its stream current, and the generator unusable.
+        torch.cuda.set_stream(main)
+        generator.graphsafe_set_state(random_state)
+        raise
+
+    def replay() -> Tensor:
+        graph.replay()
+        return result.clone()
+
+    return replay
+
+
+@contextmanager
+def _no_waiting() -> Iterator[None]:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # It calls itself a prototype.
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

@@ -1,41 +1,12 @@
-"""The fine-tuned BERT question encoder, and the layers that MMT and SBERT share with it."""
+"""The fine-tuned BERT question encoder."""
 
 from collections.abc import Iterator
 
 from torch import Tensor, nn
-from transformers import AutoModel
 
-from updn.configuration.base import TextEncoderConfig
 from updn.configuration.encoders import UpdnBertConfig
 from updn.modeling.base import UpdnModel
-from updn.modeling.encoders.self_attention import SelfAttentionEncoder, WordConvolution, together
-
-
-class _NoPositions(nn.Module):
-    def forward(self, positions: Tensor) -> int:
-        return 0
-
-
-class TextLayers(SelfAttentionEncoder):
-    """A Transformers text encoder."""
-
-    def __init__(self, config: TextEncoderConfig):
-        super().__init__()
-        self.text = AutoModel.from_config(config.text_config)
-        if hasattr(self.text, "pooler"):
-            self.text.pooler = None
-        if not getattr(config, "position_embeddings", True):
-            self.text.embeddings.position_embeddings = _NoPositions()
-
-    @property
-    def takes_segments(self) -> bool:
-        """Whether it is known to take positions from zero, and a mask for each pair of tokens."""
-        return self.text.config.model_type in ("bert", "distilbert") and self.text.config._attn_implementation == "sdpa"
-
-    def read(self, input_ids: Tensor, positions: Tensor, segments: Tensor) -> Tensor:
-        if self.takes_segments:
-            return self.text(input_ids, attention_mask=together(segments)[:, None], position_ids=positions)[0]
-        return self.text(input_ids, attention_mask=segments)[0]
+from updn.modeling.layers import TextLayers, WordConvolution
 
 
 class BertEncoder(TextLayers):

@@ -1,4 +1,4 @@
-"""The graph attention question encoder."""
+"""The graph attention question encoder. This is the only file that imports PyTorch Geometric."""
 
 import torch
 from torch import Tensor, nn
@@ -6,29 +6,18 @@ from transformers import initialization
 
 from updn.configuration.encoders import UpdnGatConfig
 from updn.modeling.base import UpdnModel
-from updn.modeling.encoders.self_attention import SelfAttentionEncoder, WordConvolution, together
+from updn.modeling.layers import SelfAttentionEncoder, WordConvolution, together
 
 
-class GraphAttention(nn.Module):
-    """Equations 1 and 2, with the weights laid out as in PyTorch Geometric's `DenseGATConv`."""
+def graph_attention(config: UpdnGatConfig) -> nn.Module:
+    """Equations 1 and 2. PyTorch Geometric is imported here, so that no other variant waits for it."""
+    from torch_geometric.nn import DenseGATConv
 
-    def __init__(self, config: UpdnGatConfig):
-        super().__init__()
-        self.heads = config.num_heads
-        self.lin = nn.Linear(config.embedding_size, self.heads * config.encoder_size, bias=False)
-        self.att_src = nn.Parameter(torch.empty(1, 1, self.heads, config.encoder_size))
-        self.att_dst = nn.Parameter(torch.empty(1, 1, self.heads, config.encoder_size))
-
-    def reset_parameters(self) -> None:
-        for weight in self.parameters():  # Glorot.
-            bound = (6 / sum(weight.shape[-2:])) ** 0.5
-            initialization.uniform_(weight, -bound, bound)
-
-    def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
-        values = self.lin(nodes).unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (rows, heads, length, size)
-        own, other = (values @ torch.stack([self.att_dst[0, 0], self.att_src[0, 0]], -1)).float().unbind(-1)
-        scores = nn.functional.leaky_relu(own[..., :, None] + other[..., None, :], 0.2)
-        return (scores.masked_fill(~edges[:, None], -torch.inf).softmax(-1).to(values.dtype) @ values).mean(1)
+    with torch.random.fork_rng(devices=[]):  # Its own first weights are replaced, and must not shift a seed's draws.
+        layer = DenseGATConv(config.embedding_size, config.encoder_size, config.num_heads, concat=False, bias=False)
+    # Resetting PyTorch Geometric's own Linear layer would overwrite weights that were just loaded.
+    layer.lin = nn.Linear(config.embedding_size, config.num_heads * config.encoder_size, bias=False)
+    return layer
 
 
 class DotProductUpdate(nn.Module):
@@ -36,11 +25,12 @@ class DotProductUpdate(nn.Module):
 
     def __init__(self, config: UpdnGatConfig):
         super().__init__()
-        self.heads, self.split = config.num_heads, config.attention == "split-sdpa"
+        self.heads = config.num_heads
+        self.split = config.attention == "split-sdpa"
         width = config.encoder_size * (1 if self.split else self.heads)
         self.project = nn.Linear(config.embedding_size, 3 * width, bias=False)
 
-    def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
+    def forward(self, nodes: Tensor, edges: Tensor, add_loop: bool) -> Tensor:
         query, key, value = self.project(nodes).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         heads = nn.functional.scaled_dot_product_attention(query, key, value, edges[:, None])
         return heads.transpose(1, 2).flatten(2) if self.split else heads.mean(1)
@@ -51,12 +41,12 @@ class GatEncoder(SelfAttentionEncoder):
         super().__init__()
         self.output_size = config.encoder_size
         self.words = nn.Embedding(config.vocab_size, config.embedding_size)
-        self.update = GraphAttention(config) if config.attention == "gat" else DotProductUpdate(config)
+        self.update = graph_attention(config) if config.attention == "gat" else DotProductUpdate(config)
         self.pool = WordConvolution(config, config.encoder_size)
 
     def read(self, input_ids: Tensor, positions: Tensor, segments: Tensor) -> Tensor:
         # Each question is a complete graph with self-loops, and has no edge to padding.
-        return self.pool(self.update(self.words(input_ids), together(segments)), segments)
+        return self.pool(self.update(self.words(input_ids), together(segments), add_loop=False), segments)
 
 
 class UpdnGatForVisualQuestionAnswering(UpdnModel):
@@ -64,3 +54,11 @@ class UpdnGatForVisualQuestionAnswering(UpdnModel):
 
     def __init__(self, config: UpdnGatConfig):
         super().__init__(config, GatEncoder(config))
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if module is self.encoder.update and self.config.attention == "gat":
+            for weight in module.parameters():  # Glorot, as PyTorch Geometric has it.
+                bound = (6 / sum(weight.shape[-2:])) ** 0.5
+                initialization.uniform_(weight, -bound, bound)
+        else:
+            super()._init_weights(module)

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from updn.configuration.encoders import UpdnGroundedConfig
 from updn.modeling.base import UpdnModel
-from updn.modeling.grounded_head import WORD_GAIN, aligned_words, shared_width
-from updn.modeling.grounded_processor import GroundedProcessor
-from updn.modeling.head import compute_dtype
+from updn.modeling.head import WORD_GAIN, aligned_words, shared_width
+from updn.modeling.layers import compute_dtype
+from updn.modeling.processor import GroundedProcessor
 
 
 class SharedWordsEncoder(nn.Module):

@@ -11,8 +11,8 @@ from transformers.models.lxmert.modeling_lxmert import LxmertVisualAnswerHead
 from updn.configuration.encoders import UpdnLxmertConfig
 from updn.errors import UpdnError
 from updn.modeling.base import VqaModel
-from updn.modeling.encoders.self_attention import together
 from updn.modeling.inputs import Inputs, left_aligned
+from updn.modeling.layers import together
 
 SHARED_SIZES = (
     "vocab_size", "hidden_size", "num_attention_heads", "intermediate_size", "hidden_act", "hidden_dropout_prob",
@@ -85,7 +85,8 @@ class UpdnLxmertForVisualQuestionAnswering(VqaModel):
     def answer(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         if inputs.boxes is None or not inputs.text:
             raise UpdnError("LXMERT needs input_ids, and the regions' boxes as visual_pos.")
-        encoder, mask = self.lxmert.encoder, inputs.region_mask
+        encoder = self.lxmert.encoder
+        mask = inputs.region_mask
         words, word_mask, question = self._read(**inputs.text)
         word_mask = (word_mask == 0)[:, None, None].to(words.dtype) * _FAR
 

@@ -7,9 +7,8 @@ from torch import Tensor, nn
 
 from updn.configuration.encoders import UpdnSbertConfig
 from updn.modeling.base import UpdnModel
-from updn.modeling.encoders.bert import TextLayers
-from updn.modeling.head import FullyConnected
 from updn.modeling.inputs import Inputs
+from updn.modeling.layers import FullyConnected, TextLayers
 
 
 class SbertEncoder(TextLayers):

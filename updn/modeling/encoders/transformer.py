@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from updn.configuration.encoders import UpdnTransformerConfig
 from updn.modeling.base import UpdnModel
-from updn.modeling.encoders.self_attention import SelfAttentionEncoder, WordConvolution, together
+from updn.modeling.layers import SelfAttentionEncoder, WordConvolution, together
 
 
 class TransformerEncoder(SelfAttentionEncoder):

@@ -1,16 +1,16 @@
-"""Training losses, one file for each method. This table imports none of them, so that `--help` is instant."""
+"""Training losses, by family. This table imports none of them, so that `--help` is instant."""
 
 OBJECTIVES = {
     "bce": "base:Objective",
     "robust": "robust:Robust",
-    "rubi": "rubi:Rubi",
+    "rubi": "question_branch:Rubi",
     "bias-product": "ensembles:BiasProduct",
     "learned-mixin": "ensembles:LearnedMixin",
     "lmh": "ensembles:LearnedMixinEntropy",
-    "lpf": "lpf:Lpf",
-    "gge": "gge:Gge",
-    "ssl": "ssl:Ssl",
-    "cf-vqa": "cf_vqa:CfVqa",
+    "lpf": "question_branch:Lpf",
+    "gge": "question_branch:Gge",
+    "ssl": "mismatched_pairs:Ssl",
+    "cf-vqa": "question_branch:CfVqa",
     "rmlvqa": "rmlvqa:Rmlvqa",
-    "d-vqa": "d_vqa:DVqa",
+    "d-vqa": "mismatched_pairs:DVqa",
 }

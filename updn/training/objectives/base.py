@@ -3,11 +3,82 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from updn.data.batches import Examples
+from updn.data.vocabulary import SoftTargets
 from updn.modeling.base import VqaModel
-from updn.training.batch import Batch
+from updn.modeling.inputs import Inputs, VqaOutput
+
+Rows = Tensor | None  # Rows of the batch; None for all, in order.
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A training batch. Nothing here reads a value or has a shape that depends on one."""
+
+    inputs: dict[str, Tensor]  # The arguments of the model.
+    labels: Tensor  # (batch, answers): soft scores.
+    types: Tensor  # (batch,): each question's type, as a row of the training set's priors.
+    images: Tensor  # (batch,): equal for questions about one image.
+    real: Tensor  # (batch,): false for the rows that fill up a short last batch, whose loss is left out.
+    yes_or_no: Tensor  # (answers,): 1 for yes, -1 for no and 0 for the others.
+    kinds: Tensor  # (answers,): 0 for yes and no, 1 for a number and 2 for the others.
+    progress: Tensor  # The share of training that is done, from 0 to 1.
+    phase: Hashable = None  # What the objective's `phase` returned.
+
+    @property
+    def shares(self) -> Tensor:
+        """The labels, scaled to sum to 1. A question with no known answer keeps its zeros."""
+        return self.labels / self.labels.sum(1, keepdim=True).clamp(min=1e-6)
+
+    @property
+    def parts(self) -> Inputs:
+        """The visual inputs, in the form that a scoring head gets."""
+        names = "visual_pos", "visual_attention_mask", "image_index"
+        return Inputs({}, None, self.inputs["visual_feats"].float(), *map(self.inputs.get, names))
+
+    def share_of_best(self, logits: Tensor) -> Tensor:
+        """The softmax of `logits` at each question's best answer; 0 if it has none."""
+        score, best = self.labels.max(1, keepdim=True)
+        return (logits.softmax(1).gather(1, best) * (score > 0))[:, 0]
+
+    def other_rows(self) -> Tensor:
+        """For each question, a random row about another image. Where the batch has none, it is the question's own."""
+        others = (self.images[:, None] != self.images) & self.real
+        draws = (1 + torch.rand(others.shape, device=others.device)) * others
+        return (draws + torch.eye(len(others), device=others.device) / 2).argmax(1)
+
+    def answer_pairs(self, model: VqaModel, *pairs: tuple[Rows, Rows]) -> list[VqaOutput]:
+        """The model's output for each pairing of (questions, images), with no question or image encoded twice."""
+        if pairs == ((None, None),):
+            return [model(**self.inputs, output_attentions=True)]
+        own = torch.arange(len(self.labels), device=self.labels.device)
+        questions, images = (
+            torch.cat([own if rows is None else rows for rows in side]) for side in zip(*pairs, strict=True)
+        )
+        visual = {name: value for name, value in self.inputs.items() if name.startswith("visual_")}
+        text = {name: value for name, value in self.inputs.items() if name not in (*visual, "image_index")}
+        if model.separable and "question_embeds" not in text:
+            text["question_embeds"] = model.embed_question(**text)
+        text = {name: value[questions] for name, value in text.items()}
+        output = model(
+            **text, **visual, image_index=self.inputs.get("image_index", own)[images], output_attentions=True
+        )
+        parts = {name: value.split(len(own)) for name, value in output.items()}
+        return [VqaOutput(**{name: values[place] for name, values in parts.items()}) for place in range(len(pairs))]
+
+    def kind_loss(self, scores: Tensor) -> Tensor:
+        """How far the best score of the right kind of answer is from leading every other kind's by 1.
+
+        A loss that supplies the prior also supplies the kind of answer, which the model then need not learn. This
+        teaches it, says nothing about which answer of the kind is right, and is zero once it is learnt.
+        """
+        score, best = self.labels.max(1)
+        right = self.kinds == self.kinds[best][:, None]
+        lead = scores.masked_fill(~right, -1e4).amax(1) - scores.masked_fill(right, -1e4).amax(1)
+        return (1 - lead).relu() * (score > 0)
 
 
 @dataclass(frozen=True)
@@ -20,7 +91,8 @@ class TrainingSet:
     question_size: int  # The width of the model's `question_embeds`,
     joint_size: int  # of its `pooler_output`
     region_size: int  # and of a region's features.
-    examples: Examples  # The training questions themselves.
+    examples: Examples  # The training questions themselves,
+    targets: SoftTargets  # and their scores for each answer.
 
 
 class Objective(nn.Module):

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from importlib import import_module
+from typing import Any
 
 import msgspec
 
 from updn.errors import UpdnError, unknown
-from updn.factory.plugins import Spec, blaming_plugins, is_plugin, load_plugin, plugin_name
+from updn.factory.plugins import Spec, accepts, blaming_plugins, class_error, is_plugin, load_plugin, plugin_name
 from updn.training.objectives import OBJECTIVES
 from updn.training.objectives.base import Objective
 
@@ -15,11 +16,14 @@ Constant = bool | int | float | str
 
 def objective_class(spec: Spec) -> type[Objective]:
     if is_plugin(spec):
-        if not issubclass((plugin := load_plugin(spec)).cls, Objective):
-            raise plugin.error("must be a subclass of updn.Objective.")
-        if not plugin.accepts("forward", "model", "batch") or not plugin.accepts("__init__"):
-            raise plugin.error("needs `forward(self, model, batch)`, and makes its layers in `setup`, not `__init__`.")
-        return plugin.cls
+        cls = load_plugin(spec).cls if isinstance(spec, str) else spec
+        if not issubclass(cls, Objective):
+            raise class_error(cls, "must be a subclass of updn.Objective.")
+        if not accepts(cls, "forward", "model", "batch") or not accepts(cls, "__init__"):
+            raise class_error(
+                cls, "needs `forward(self, model, batch)`, and makes its layers in `setup`, not `__init__`."
+            )
+        return cls
     if spec not in OBJECTIVES:
         raise unknown("objective", spec, [*OBJECTIVES, "FILE.py:CLASS"])
     module, _, name = OBJECTIVES[str(spec)].partition(":")
@@ -34,14 +38,16 @@ def objective_fields(spec: Spec) -> dict[str, Constant]:
 
 
 def make_objective(spec: Spec, constants: Mapping[str, object]) -> Objective:
-    cls, defaults = objective_class(spec), objective_fields(spec)
+    cls = objective_class(spec)
+    defaults = objective_fields(spec)
     hints = {name: hint for owner in cls.__mro__[::-1] for name, hint in vars(owner).get("__annotations__", {}).items()}
     objective = cls.__new__(cls)
     for name, value in constants.items():
         if name not in defaults:
             raise unknown(f"constant of {plugin_name(spec)}", name, defaults)
-        whole = type(defaults[name]) is int and (hints.get(name) in (int, "int") or type(value) is int)
-        kind = float if type(defaults[name]) is int and not whole else type(defaults[name])
+        kind: Any = type(defaults[name])
+        if kind is int and hints.get(name) not in (int, "int"):  # As in `power: float = 2`.
+            kind = int | float
         try:
             vars(objective)[name] = msgspec.convert(value, kind, strict=False)
         except msgspec.ValidationError as error:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from updn.modeling.base import VqaModel
-from updn.training.batch import Batch
-from updn.training.objectives.base import Objective, TrainingSet, bce
+from updn.training.objectives.base import Batch, Objective, TrainingSet, bce
 
 
 class BiasProduct(Objective):
@@ -24,7 +23,8 @@ class BiasProduct(Objective):
         self.smoothing = nn.Parameter(torch.tensor(self.first_smoothing))
 
     def bias(self, batch: Batch, joint: Tensor) -> Tensor:
-        prior, smoothing = self.priors[batch.types], self.smoothing.sigmoid()
+        prior = self.priors[batch.types]
+        smoothing = self.smoothing.sigmoid()
         return (prior + smoothing).log() - (1 - prior + smoothing).log()
 
     def forward(self, model: VqaModel, batch: Batch) -> Tensor:

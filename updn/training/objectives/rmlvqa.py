@@ -8,8 +8,7 @@ from torch.nn.functional import normalize
 
 from updn.modeling.base import VqaModel
 from updn.modeling.scorers import Angular
-from updn.training.batch import Batch
-from updn.training.objectives.base import Objective, TrainingSet, cross_entropy
+from updn.training.objectives.base import Batch, Objective, TrainingSet, cross_entropy
 
 
 class Rmlvqa(Objective):
@@ -54,8 +53,11 @@ class Rmlvqa(Objective):
 
 def contrast(joint: Tensor, batch: Batch) -> Tensor:
     """Draws together the fused vectors of questions with the same best answer. It is one number for the batch."""
-    unit, best = normalize(joint.float()), batch.labels.argmax(1)
-    cosines, real = (unit @ unit.T).float(), batch.real[:, None] & batch.real
-    same, different = real & (best[:, None] == best), real & (best[:, None] != best)
+    unit = normalize(joint.float())
+    best = batch.labels.argmax(1)
+    cosines = (unit @ unit.T).float()
+    real = batch.real[:, None] & batch.real
+    same = real & (best[:, None] == best)
+    different = real & (best[:, None] != best)
     pull = (cosines * same).sum() / same.sum().clamp(min=1)
     return ((cosines.exp() * different).sum().clamp(min=1e-6).log() - pull) * different.any()

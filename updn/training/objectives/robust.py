@@ -1,6 +1,6 @@
 """Be right under the training priors and under others, by taking from a question's type only the kind of answer."""
 
-from contextlib import suppress
+import math
 
 import numpy as np
 import torch
@@ -8,17 +8,15 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from updn.data.batches import Examples
-from updn.data.vocabulary import SoftTargets
-from updn.factory.grounding import is_grounded
 from updn.metrics.normalization import fold_answer
-from updn.metrics.references import References, categories
+from updn.metrics.references import categories
 from updn.modeling.base import VqaModel
 from updn.modeling.inputs import Inputs
 from updn.modeling.scorers import YesOrNo
-from updn.training.batch import Batch
-from updn.training.objectives.base import Objective, TrainingSet, bce
+from updn.training.objectives.base import Batch, Objective, TrainingSet, bce
 
-_QUESTIONS, _PHOTOS = 40_000, 500  # The most that are looked at.
+_QUESTIONS = 40_000  # The most that are looked at.
+_PHOTOS = 500
 _COMMON = 0.01  # The share of questions from which a word no longer counts as content.
 _MATCH_START, _MATCH_PENALTY, _WORDS_PENALTY = 0.4, 10, 500  # For evidence with a spread of 1.
 
@@ -26,10 +24,9 @@ _MATCH_START, _MATCH_PENALTY, _WORDS_PENALTY = 0.4, 10, 500  # For evidence with
 @torch.no_grad()
 def add_evidence(model: VqaModel, data: TrainingSet, yes: int, no: int) -> None:
     """Give a model its `YesOrNo` scorer, with such evidence as the model has the means for."""
-    examples, embedding = data.examples, None
-    with suppress(NotImplementedError):  # A plug-in need not have one.
-        embedding = model.get_input_embeddings()
-    if is_grounded(model.config):
+    examples = data.examples
+    embedding = model.get_input_embeddings()
+    if "word_embeds" in examples.tokens.tables:
         table = examples.tokens.tables["word_embeds"].cpu()
         common, safe = _common_and_safe(examples, "word_embeds", len(table))
         model.add_scorer(YesOrNo, yes=yes, no=no, common_words=int(common.sum()))
@@ -53,7 +50,7 @@ def add_evidence(model: VqaModel, data: TrainingSet, yes: int, no: int) -> None:
 
 
 def _some(rows: np.ndarray, most: int) -> np.ndarray:
-    return rows[:: max(1, -(-len(rows) // most))]
+    return rows[:: max(1, math.ceil(len(rows) / most))]
 
 
 def _common_and_safe(examples: Examples, name: str, size: int) -> tuple[Tensor, Tensor]:
@@ -72,19 +69,19 @@ def _common_and_safe(examples: Examples, name: str, size: int) -> tuple[Tensor, 
 
 def _inputs(examples: Examples, rows: np.ndarray) -> Inputs:
     visual = examples.regions.gather(examples.image[rows], share=False)
-    text, mask = examples.text(examples.wording[rows]), visual.get("visual_attention_mask")
-    return Inputs(text, None, visual["visual_feats"].float(), None, mask, None)
+    text = examples.text(examples.wording[rows])
+    return Inputs(text, None, visual["visual_feats"].float(), None, visual.get("visual_attention_mask"), None)
 
 
 def _fit(scorer: YesOrNo, data: TrainingSet, matches: int) -> Tensor:
     """Set the scorer's threshold, and return the weights of its evidence, whose first `matches` are about the photo."""
     examples = data.examples
     assert scorer.evidence is not None
-    scores = SoftTargets(References.of(examples.table), [data.answers[scorer.yes], data.answers[scorer.no]]).dense()
+    scores = np.stack([data.targets.column(scorer.yes), data.targets.column(scorer.no)], 1)
     rows = _some(np.flatnonzero(scores.sum(1) >= 0.5), _QUESTIONS)
     if not len(rows):  # Yes and no are only the fine-tuned model's answers.
         return scorer.evidence(_inputs(examples, np.arange(1)))[0].cpu() * 0
-    batches = np.array_split(rows, -(-len(rows) // 256))
+    batches = np.array_split(rows, math.ceil(len(rows) / 256))
     evidence = torch.cat([scorer.evidence(_inputs(examples, batch)).cpu() for batch in batches])
     said_yes = torch.from_numpy(scores[rows, 0] / scores[rows].sum(1))
     types = torch.from_numpy(categories(examples.table["question_type"])[1][rows]).long()
@@ -97,17 +94,20 @@ def _fit(scorer: YesOrNo, data: TrainingSet, matches: int) -> Tensor:
 
 def within_types(evidence: Tensor, said_yes: Tensor, types: Tensor, matches: int) -> Tensor:
     """Ridge logistic regression with a free intercept for each type, which takes up its prior and is thrown away."""
-    variance, is_match = evidence.var(0, correction=0) + 1e-8, torch.arange(evidence.shape[1]) < matches
+    variance = evidence.var(0, correction=0) + 1e-8
+    is_match = torch.arange(evidence.shape[1]) < matches
     spread = variance.where(is_match, variance[matches:].mean()).sqrt().clamp(min=0.01)
     scaled = (evidence - evidence.mean(0)) / spread
-    start, penalty = _MATCH_START * is_match, torch.where(is_match, _MATCH_PENALTY, _WORDS_PENALTY)
-    weights, intercepts = start.clone().requires_grad_(), torch.zeros(int(types.max()) + 1, requires_grad=True)
+    start = _MATCH_START * is_match
+    penalty = torch.where(is_match, _MATCH_PENALTY, _WORDS_PENALTY)
+    weights = start.clone().requires_grad_()
+    intercepts = torch.zeros(int(types.max()) + 1, requires_grad=True)
     optimizer = torch.optim.LBFGS([weights, intercepts], max_iter=100, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
         logits = scaled @ weights + intercepts.index_select(0, types)
-        total = torch.nn.functional.binary_cross_entropy_with_logits(logits, said_yes, reduction="sum")
+        total = binary_cross_entropy_with_logits(logits, said_yes, reduction="sum")
         total = total + (penalty * (weights - start).square()).sum()
         total.backward()
         return total
@@ -144,7 +144,8 @@ class Robust(Objective):
             add_evidence(model, data, yes, no)
 
     def forward(self, model: VqaModel, batch: Batch) -> Tensor:
-        logits, labels = model(**batch.inputs).logits, batch.labels
+        logits = model(**batch.inputs).logits
+        labels = batch.labels
         loss = self.kind_weight * batch.kind_loss(logits)
         if not model.config.scorer:
             return loss + bce(logits + self.usual[batch.types], labels)
@@ -156,7 +157,8 @@ class Robust(Objective):
         level = torch.logaddexp(logits[:, yes], logits[:, no])
         loss = loss + binary_cross_entropy_with_logits(level, either.clamp(max=1), reduction="none")
 
-        lead, weight = logits[:, yes] - logits[:, no], either.clamp(max=1) * batch.real
+        lead = logits[:, yes] - logits[:, no]
+        weight = either.clamp(max=1) * batch.real
         reserved = (batch.images * 2654435761 // 65536 % _RESERVED == 0) & (model.scorer.evidence is not None)
         judged = model.scorer.trusted(lead.detach()).where(reserved, lead) + self.odds[batch.types]
         choice = binary_cross_entropy_with_logits(judged, labels[:, yes] / either.clamp(min=1e-6), reduction="none")

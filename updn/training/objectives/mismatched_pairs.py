@@ -1,17 +1,36 @@
-"""D-VQA (Wen et al. 2021): take each modality's bias out of the fused vector, and penalise mismatched pairs."""
+"""The objectives that penalise the right answer when a question is paired with another image."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, softplus
 
 from updn.modeling.base import VqaModel
-from updn.modeling.head import FullyConnected, NormedLinear
 from updn.modeling.inputs import VqaOutput
-from updn.training.batch import Batch
-from updn.training.objectives.base import Objective, TrainingSet, bce
+from updn.modeling.layers import FullyConnected, NormedLinear
+from updn.training.objectives.base import Batch, Objective, TrainingSet, bce
+
+
+class Ssl(Objective):
+    """SSL (Zhu et al. 2020): late in training, the right answer is penalised when the model is shown another image."""
+
+    weight: float = 3.0
+    start: float = 0.3  # The share of training after which the penalty applies.
+    kind_weight: float = 1.0  # It too applies only from then on.
+
+    def phase(self, progress: float) -> bool:
+        return progress >= self.start
+
+    def forward(self, model: VqaModel, batch: Batch) -> Tensor:
+        if not batch.phase:
+            return super().forward(model, batch)
+        own, other_image = batch.answer_pairs(model, (None, None), (None, batch.other_rows()))
+        loss = bce(own.logits, batch.labels) + self.weight * batch.share_of_best(other_image.logits)
+        return loss + self.kind_weight * batch.kind_loss(own.logits)
 
 
 class DVqa(Objective):
+    """D-VQA (Wen et al. 2021): take each modality's bias out of the fused vector, and penalise mismatched pairs."""
+
     weight: float = 3.0
     question_share: float = 0.7  # Of that weight, for another row's question.
     start: float = 0.48  # The share of training after which mismatched pairs are penalised.
@@ -32,7 +51,8 @@ class DVqa(Objective):
 
     def branch_losses(self, output: VqaOutput, batch: Batch) -> tuple[Tensor, Tensor]:
         """The three branches' cross-entropy, and the term that draws the fused vector to its debiased form."""
-        joint, regions = output.pooler_output, batch.parts.per_question(batch.parts.regions)
+        joint = output.pooler_output
+        regions = batch.parts.per_question(batch.parts.regions)
         alone = output.question_embeds.detach(), (output.attentions.detach()[:, None] @ regions)[:, 0]
         biases = [layers(one) for layers, one in zip(self.biases, alone, strict=True)]
         gated = torch.stack([gate(bias).sigmoid() * bias for gate, bias in zip(self.gates, biases, strict=True)])

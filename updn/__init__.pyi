@@ -19,5 +19,5 @@ from .inference.predict import predict as predict
 from .metrics.accuracy import question_accuracy as question_accuracy
 from .metrics.accuracy import vqa_accuracy as vqa_accuracy
 from .report.page import write_report as write_report
-from .training.collator import VqaCollator as VqaCollator
+from .training.feed import VqaCollator as VqaCollator
 from .training.objectives.base import Objective as Objective

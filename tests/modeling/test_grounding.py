@@ -11,11 +11,10 @@ from helpers import ANSWERS, TINY, photo, records, tiny_model, write_jsonl
 from safetensors.torch import load_file
 
 import updn
-from updn.factory.extractors import extractor_origin
 from updn.factory.fine_tuning import with_new_answers
 from updn.factory.grounding import EMBEDDINGS_CACHE
 from updn.factory.loading import load_model
-from updn.modeling.extractors import RegionExtractor
+from updn.modeling.extractors import RegionExtractor, extractor_origin
 from updn.modeling.processor import TextTower
 
 SECRET = "wolfeschlegel"

@@ -11,9 +11,8 @@ from helpers import photo, python
 from PIL import Image, ImageDraw
 
 from updn import FeatureStore, UpdnError, load_model
-from updn.factory.extractors import extractor_origin
 from updn.modeling import photos
-from updn.modeling.extractors import RegionExtractor
+from updn.modeling.extractors import RegionExtractor, extractor_origin
 from updn.modeling.photos import open_photo
 
 

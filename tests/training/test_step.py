@@ -10,7 +10,7 @@ from helpers import ANSWERS, make_step, tiny_model
 from updn import FeatureStore, UpdnError, VqaCollator
 from updn.data import batches
 from updn.data.batches import Examples, RegionSource
-from updn.data.tables.loading import load_tables
+from updn.data.tables.loading import load_splits
 from updn.inference import ranking
 from updn.training import Recipe
 from updn.training import step as steps
@@ -23,7 +23,7 @@ META = torch.device("meta")
 
 @pytest.fixture
 def parts(request, world, checkpoints):
-    store, table = FeatureStore(world.store), load_tables(world.data)["test"]
+    store, table = FeatureStore(world.store), load_splits(world.data)["test"].table
     model, processor = tiny_model(getattr(request, "param", "gru"), checkpoints, store.origin)
     plain_batch = VqaCollator(processor, store, ANSWERS)(table.to_pylist())
     return model, Examples(table, processor, RegionSource(store)), plain_batch

@@ -16,8 +16,8 @@ from updn.data.training_splits import public_name
 from updn.errors import UpdnError, unknown
 from updn.evaluation.comparison_tables import DEFAULT_TABLES, TablePlan
 from updn.evaluation.stored_answers import outside_name
-from updn.factory.extractors import extractor_origin
 from updn.factory.plugins import is_plugin, plugin_name
+from updn.modeling.extractors import extractor_origin
 from updn.text import slug
 from updn.training.arguments import Settings, checked_options, merge_options, option_name
 from updn.training.setups import default_variant

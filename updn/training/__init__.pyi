@@ -1,5 +1,5 @@
 from .arguments import Settings as Settings
-from .collator import VqaCollator as VqaCollator
+from .feed import VqaCollator as VqaCollator
 from .objectives.base import Batch as Batch
 from .objectives.base import Objective as Objective
 from .objectives.base import TrainingSet as TrainingSet

@@ -1,20 +1,24 @@
-"""The training split on the device, and the batch that some of its row numbers make."""
+"""Make training batches: from row numbers on the device for updn's own loop, and from rows for any other."""
 
 import math
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
 from updn.data.batches import Examples, to_device
+from updn.data.features.store import FeatureStore, require_origin
 from updn.data.vocabulary import SoftTargets
+from updn.errors import UpdnError
 from updn.inference.ranking import embed_wordings, inference
 from updn.metrics.normalization import fold_answer
-from updn.metrics.references import categories, told_answer_types
+from updn.metrics.references import References, categories, told_answer_types
 from updn.metrics.results import ANSWER_TYPES
 from updn.modeling.base import VqaModel
+from updn.modeling.processor import UpdnProcessor
 from updn.processes import processes
 from updn.training.objectives.base import Batch, TrainingSet
 
@@ -98,3 +102,26 @@ def _padded(targets: SoftTargets) -> tuple[np.ndarray, np.ndarray]:
     ids, scores = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
     ids[targets.question, place], scores[targets.question, place] = targets.answer, targets.score
     return ids, scores
+
+
+class VqaCollator:
+    """Turns rows of `load_questions` into a model's inputs, for `transformers.Trainer` or a `DataLoader`.
+
+    Args:
+        answers: The model's answers in order, such as `config.id2label.values()`.
+    """
+
+    def __init__(self, processor: UpdnProcessor, store: FeatureStore, answers: Iterable[str]):
+        require_origin(processor.feature_origin, store.origin)
+        self.processor, self.store, self.answers = processor, store, list(answers)
+
+    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+        if "question" not in rows[0] or "image_id" not in rows[0]:
+            raise UpdnError("Rows need `question` and `image_id`. Give Trainer remove_unused_columns=False.")
+        features, boxes = zip(*(self.store[row["image_id"]] for row in rows), strict=True)
+        inputs = dict(self.processor(text=[row["question"] for row in rows], visual_feats=features, visual_pos=boxes))
+        if "answers" in rows[0]:
+            scores = pa.array([row.get("scores") for row in rows], pa.list_(pa.float64()))
+            targets = SoftTargets(References([row["answers"] for row in rows], scores), self.answers)
+            inputs["labels"] = torch.from_numpy(targets.dense())
+        return inputs

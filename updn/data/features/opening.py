@@ -67,7 +67,7 @@ def build_features(
     else:
         from updn.data.features.extraction import Extractor, extract_store
         from updn.devices import resolve_device
-        from updn.factory.extractors import extractor_origin
+        from updn.modeling.extractors import extractor_origin
 
         photos = Photos(sources, columns, list(listed.values()))
         vision = Extractor(extractor_origin(extractor or DEFAULT_EXTRACTOR), extractor, resolve_device(device))
@@ -150,7 +150,7 @@ def open_features(
         raise UpdnError(f"The model was trained on {describe_origin(origin)}. Pass such a store as --features.")
 
     from updn.data.features.extraction import Extractor, cached_store
-    from updn.factory.extractors import extractor_origin
+    from updn.modeling.extractors import extractor_origin
 
     photos = Photos(photo_sources(images, data), columns)
     found = photos.find(names)

@@ -63,7 +63,9 @@ def test_the_reference_has_every_field_of_a_runs_record(run):
     )
     record = json.loads((run / "results.json").read_text())
     assert set(first_cells(top)) == set(record) == set(RunRecord.__annotations__)
-    named = set(re.findall(r"`(\w+)", split + (ROOT / "docs/scoring.md").read_text()))
+    named = set(
+        re.findall(r"`(\w+)", split + (ROOT / "docs/scoring.md").read_text() + (ROOT / "docs/using.md").read_text())
+    )
     assert set(record["splits"]["holdout"]) <= set(SplitResult.__annotations__) <= named | {"split"}
 
 

@@ -4,10 +4,10 @@ from .data.changing_priors import split_changing_priors as split_changing_priors
 from .data.features.opening import build_features as build_features
 from .data.features.store import FeatureStore as FeatureStore
 from .data.tables.loading import load_questions as load_questions
-from .demo.comparison import run_demo as run_demo
+from .demo.shapes import run_demo as run_demo
 from .errors import UpdnError as UpdnError
 from .evaluation.compare import compare as compare
-from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.scoring import evaluate as evaluate
 from .evaluation.scoring import score as score
 from .factory.creation import describe_variants as describe_variants
 from .factory.loading import load_model as load_model

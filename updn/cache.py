@@ -70,6 +70,6 @@ class Cache:
                 database.execute("CREATE TABLE IF NOT EXISTS cache (key BLOB PRIMARY KEY, value BLOB)")
                 return [database.execute(statement, one).fetchone() for one in arguments]
         except (OSError, sqlite3.Error) as error:
-            logger.warning("Going on without the cache %s (%s). It is safe to delete.", path, brief(error))
+            logger.warning("Working without the cache %s (%s). It is safe to delete.", path, brief(error))
             self.name = None
             return []

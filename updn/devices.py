@@ -31,7 +31,9 @@ def resolve_precision(precision: str, device: torch.device) -> str:
         raise unknown("precision", precision, PRECISIONS)
     if precision != "auto":
         return precision
-    return "bf16" if has_bf16(device) else "fp16" if device.type == "cuda" else "fp32"
+    if has_bf16(device):
+        return "bf16"
+    return "fp16" if device.type == "cuda" else "fp32"
 
 
 @contextmanager

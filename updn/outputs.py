@@ -73,7 +73,7 @@ def check_folder(path: Path, kind: str, marker: str, overwrite: bool, begun: boo
         kind: What messages call the output, such as "feature store".
         marker: The JSON file that is written last.
     """
-    if is_ours(path / marker, [b'"format_version"']):
+    if is_ours(path / marker, [b'"format_version"']) or (begun and (path / marker).exists()):
         if not overwrite:
             raise UpdnError(f"{path} is a finished {kind}. Choose another --output, or pass --overwrite.")
     elif path.exists() and not begun and (not path.is_dir() or any(path.glob("[!.]*"))):
@@ -85,8 +85,8 @@ def _existing(inputs: Iterable[object]) -> Iterator[Path]:
     for one in inputs:
         if isinstance(one, list | tuple):
             yield from _existing(one)
-        elif isinstance(one, str | os.PathLike) and os.path.exists(path := os.path.expanduser(one)):  # noqa: PTH110, PTH111
-            yield Path(path)
+        elif isinstance(one, str | os.PathLike) and os.path.exists(os.path.expanduser(one)):  # noqa: PTH110, PTH111
+            yield Path(one).expanduser()
 
 
 @contextmanager

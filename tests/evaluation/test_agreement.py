@@ -22,7 +22,7 @@ def difficult(tmp_path_factory, options):
         rows = []
         for image in images:
             asked = [("What color is the cup?", color_of(image), False)]
-            asked += [("Who made the cup?", f"maker {image} {number}", True) for number in range(2)]
+            asked += [(text, f"unclear {image}", True) for text in ("What color is the cup?", "Who made the cup?")]
             for question, answer, hard in asked:
                 row = {"question_id": len(rows), "image_id": image, "question": question}
                 rows.append(row | {"direct_answers": [answer] * 10, "difficult_direct_answer": hard})

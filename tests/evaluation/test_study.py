@@ -21,7 +21,7 @@ from updn.evaluation.leaderboard import Leaderboard
 from updn.evaluation.model_results import ModelResults
 from updn.runs.finished_run import FinishedRun
 from updn.studies import jobs
-from updn.studies.built_in import BUILT_IN, read_plan
+from updn.studies.plans import BUILT_IN, read_plan
 from updn.studies.workers import Workers, worker_environments
 from updn.text import without_folders
 

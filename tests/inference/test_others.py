@@ -12,8 +12,7 @@ from PIL import Image
 
 import updn
 from updn.inference.answerer import Request
-from updn.inference.generation import INSTRUCTION, MAX_NEW_TOKENS, tidy_answer
-from updn.inference.hub_answerer import HubAnswerer
+from updn.inference.hub_models import INSTRUCTION, MAX_NEW_TOKENS, HubAnswerer, tidy_answer
 from updn.inference.image_sources import GivenPhotos
 from updn.inference.loading import open_answerer
 

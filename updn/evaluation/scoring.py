@@ -1,20 +1,31 @@
-"""Score any model from its predictions alone. Nothing here imports torch."""
+"""`updn score`, which needs only predictions and does not import torch, and `updn evaluate`, which asks a model."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
+from updn import compat
 from updn.data.predictions import Predictions
 from updn.data.rephrasings import families, joined
-from updn.data.split import SLICE_GROUP, Split
+from updn.data.split import HOLDOUT, SLICE_GROUP, Split
 from updn.data.tables.loading import load_splits
-from updn.data.tables.prediction_files import read_predictions
+from updn.data.tables.prediction_files import read_predictions, write_predictions
 from updn.data.tables.slices import with_slices
-from updn.data.training_splits import TRAIN, Splits, pick_split
+from updn.data.training_splits import TRAIN, Splits, hold_out, pick_split
 from updn.errors import UpdnError
-from updn.evaluation.probes import probe_rephrasings
+from updn.evaluation.probes import probe, probe_rephrasings
+from updn.inference.answerer import Answerer
+from updn.inference.image_sources import DataImages
+from updn.inference.loading import open_answerer
+from updn.inference.output_files import check_table_output
+from updn.metrics.calibration import calibration, coverage, coverage_curve
 from updn.metrics.results import SplitResult
 from updn.metrics.rules import rule_name
-from updn.options import ScoreOptions, ScoringOptions, Source, takes
+from updn.options import EvaluateOptions, ScoreOptions, ScoringOptions, Source, takes
+from updn.outputs import read_json
+from updn.runs.folder import RunFolder
 
 
 @takes(ScoreOptions)
@@ -84,3 +95,99 @@ def split_result(
     if coco_pretrained:
         result["coco_pretrained"] = True
     return result
+
+
+logger = logging.getLogger(__name__)
+
+
+@takes(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> SplitResult:
+    """One split's figures, as in `results.json`, with those of the model's confidence.
+
+    `model` may also be a file of predictions. The answers to a split that has no references are written to
+    `SPLIT-predictions.json`, unless `predictions` names another file.
+    """
+    from updn.processes import on_main
+
+    splits = read_splits(options.data, options)
+    whole = _choose_split(splits, options)
+    destination = options.predictions
+    if whole.has_answers:
+        whole = with_slices(whole, options.slices, options.columns)
+    elif destination is None:
+        destination = f"{whole.name}-predictions.json"
+    if destination:
+        slices = options.slices
+        slice_files = (
+            slices.values() if isinstance(slices, Mapping) else [one.partition("=")[2] or one for one in slices]
+        )
+        output = on_main(lambda: check_table_output(destination, "--predictions", options, slice_files))
+
+    answerer = open_answerer(
+        options.model, options.device, options.precision, options.trust_remote_code, columns=options.columns
+    )
+    images = DataImages(options.features, options.images, [options.data], options.columns, options.skip_bad)
+    split, predictions = _answer(answerer, images, whole, options.limit)
+    if destination:
+        on_main(lambda: write_predictions(output, split.table, predictions))
+        logger.info(f"Wrote {len(split):,} predictions to {destination}.")
+    figures = split_result(split, predictions, answerer.reachable(), answerer.coco_pretrained)
+    result: SplitResult = {"split": split.name, **figures}
+    asked = len(whole.table[: options.limit])
+    if asked < len(whole):
+        result["limited_from"] = len(whole)
+    if asked > len(split):
+        result["without_image"] = asked - len(split)
+    if not split.has_answers:
+        return result
+
+    counted = predictions.take(split.counted)
+    if counted.scores is not None and np.isfinite(counted.scores[:, 0]).all():
+        scores = split.score(predictions.answers)
+        result["calibration"] = calibration(counted.scores[:, 0], scores, counted.calibrated)
+        result["coverage"] = coverage_curve(counted.scores[:, 0], scores)
+        result["answered"] = coverage(~counted.abstain(options.min_confidence), scores, options.min_confidence)
+    if options.probes:
+        result |= probe(answerer, images, split, predictions.answers)
+        if not families(split.scored.table) and answerer.live and {"ori", "rep"} <= splits.keys():
+            split, predictions = _answer(answerer, images, _first_families(joined(splits), options.limit))
+        if families(split.scored.table):
+            result["rephrasings"] = probe_rephrasings(split, predictions.answers, answerer)
+    return result
+
+
+def _choose_split(splits: Splits, options: EvaluateOptions) -> Split:
+    """With a run's own priors and question types, or else those of the data's training split."""
+    run = RunFolder(options.model)
+    if options.split == HOLDOUT:
+        train = next((split for split in splits.values() if split.trainable), None)
+        if train and run.holdout.is_file():
+            splits = splits | hold_out(train, read_json(run.holdout), compat.has_first_readers(run.record()))
+        if HOLDOUT not in splits:
+            raise UpdnError("--split holdout needs the folder of a run that held images out, and its training data.")
+    priors = read_json(run.priors) if run.priors.is_file() else None
+    if not priors:
+        return pick_split(with_training_priors(splits), options.split, options.data)
+    return replace(pick_split(splits, options.split, options.data).typed_by(priors), priors=priors)
+
+
+def _answer(
+    answerer: Answerer, images: DataImages, split: Split, limit: int | None = None
+) -> tuple[Split, Predictions]:
+    """The questions within the limit that got an answer, and those answers."""
+    predictions = answerer.answer_split(split, images, limit)
+    for fault in dict.fromkeys(predictions.faults.values()):
+        logger.warning("Skipped: %s", fault)
+    rows = np.delete(np.arange(len(predictions.ranked)), list(predictions.faults))
+    if not len(rows):
+        raise UpdnError("No question has an image that can be read.")
+    return split.take(rows), predictions.take(rows)
+
+
+def _first_families(split: Split, limit: int | None) -> Split:
+    """About `limit` rows, in whole groups of an original and its rephrasings."""
+    rows: list[int] = []
+    for originals, rephrasings in families(split.table):
+        if limit and len(rows) < limit:
+            rows += originals + rephrasings
+    return split.take(np.sort(rows)) if rows else split

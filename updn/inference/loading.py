@@ -59,7 +59,7 @@ def open_answerer(
     from transformers import PreTrainedConfig
 
     from updn.devices import resolve_device
-    from updn.inference.hub_loading import open_hub_model
+    from updn.inference.hub_models import open_hub_model
     from updn.inference.updn_answerer import UpdnAnswerer
     from updn.modeling.pretrained import fetching
 

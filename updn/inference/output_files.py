@@ -9,7 +9,6 @@ from updn.data.tables.finding import find_parts
 from updn.data.tables.writing import FORMATS
 from updn.options import EvaluateOptions, PredictOptions
 from updn.outputs import check_output
-from updn.processes import on_main
 
 _MODEL_FILES = ("*config.json", "*.index.json", "*token*.json", "vocab.json", "results.json", "private", "extractor")
 
@@ -34,7 +33,7 @@ def check_table_output(
             parts = find_parts(data, Fields(check_columns(options.columns or {}))).parts
             yield from (file.label for part in parts for file in part.files)
 
-    return on_main(lambda: check_output(path, overwrite=options.overwrite, inputs=inputs(), option=option))
+    return check_output(path, overwrite=options.overwrite, inputs=inputs(), option=option)
 
 
 def _local(name: object) -> Path | None:

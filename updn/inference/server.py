@@ -22,8 +22,7 @@ from starlette.routing import Route
 
 from updn.errors import UpdnError
 from updn.inference.answerer import Answerer, Request, question_fault
-from updn.inference.ask import answer_photo, replies
-from updn.inference.attention_plots import attention_overlay
+from updn.inference.ask import answer_photo, attention_overlay, replies
 from updn.modeling.photos import open_photo
 from updn.pages import photo_uri, render_page
 
@@ -56,7 +55,8 @@ class _PageBody(msgspec.Struct):
 
 class Service:
     def __init__(self, answerer: Answerer, min_confidence: float):
-        self.answerer, self.min_confidence = answerer, min_confidence
+        self.answerer = answerer
+        self.min_confidence = min_confidence
         self._turn = threading.Lock()  # A tokenizer takes one caller at a time, and a decoded photo can be large.
         # This fetches the extractor, and refuses at once a model that can't read photos.
         answer_photo(answerer, Image.new("RGB", (224, 224)), ["What is this?"], Request())

@@ -52,7 +52,8 @@ def normalize_answer(answer: str) -> str:
         text = text.replace(mark, "" if deleted else " ")
     if "." in text:
         text = _LOOSE_PERIOD.sub("", text, count=_MOST_PERIODS)
-    return " ".join([mapped for word in text.lower().split() if (mapped := WORDS.get(word, word))])
+    words = [WORDS.get(word, word) for word in text.lower().split()]
+    return " ".join(filter(None, words))
 
 
 _TEENS = "eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"

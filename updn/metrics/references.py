@@ -136,7 +136,8 @@ class References:
         if len(predictions) != len(self):
             raise UpdnError(f"Got {len(predictions)} predictions for {len(self)} questions.")
         texts, codes = categories(predictions)
-        codes, equal = codes[self.question], np.zeros(len(self.question), bool)
+        codes = codes[self.question]
+        equal = np.zeros(len(self.question), bool)
         for normalize, references in self._comparisons(literal):
             forms, form = self._under(normalize)
             predicted = np.array([forms.get(normalize(text), -1) for text in texts], np.int32)
@@ -148,7 +149,8 @@ class References:
 
     def best_scores(self, vocabulary: Iterable[str]) -> np.ndarray:
         """For each question, the accuracy of the best answer in `vocabulary`."""
-        vocabulary, best = list(vocabulary), np.zeros(len(self))
+        vocabulary = list(vocabulary)
+        best = np.zeros(len(self))
         for normalize, references in self._comparisons():
             forms, form = self._under(normalize)
             form = form[self.spelling]
@@ -190,7 +192,8 @@ class References:
     @cached_property
     def usual_spellings(self) -> list[str]:
         """Each normal form's most frequent spelling, which scores best where references are unanimous."""
-        usual, form_of = [""] * len(self.forms), self._under(self.normalize)[1]
+        usual = [""] * len(self.forms)
+        form_of = self._under(self.normalize)[1]
         for index in np.argsort(-np.bincount(self.spelling), kind="stable")[::-1]:
             usual[form_of[index]] = self._spellings[index]
         return usual
@@ -204,7 +207,9 @@ def told_answer_types(answers: Sequence[Sequence[str]] | Column, scores: Column 
     """Each question's answer type in VQA's sense, told from the official normal form of its most frequent answer."""
 
     def kind(form: str, spelling: str) -> int:
-        return 0 if form in ("yes", "no") else 1 if _NUMBER.fullmatch(form) and spelling.lower() != "none" else 2
+        if form in ("yes", "no"):
+            return 0
+        return 1 if _NUMBER.fullmatch(form) and spelling.lower() != "none" else 2
 
     references = References(answers, scores)
     references.normalize = normalize_answer

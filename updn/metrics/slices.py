@@ -25,7 +25,8 @@ def head_and_tail(groups: pa.ChunkedArray, references: References) -> Masks:
     keys = group * answers + references.top_forms + 1
     pairs, counts = np.unique(keys, return_counts=True)
     owner = pairs // answers
-    distinct, share = np.bincount(owner), counts / np.bincount(owner, counts)[owner]
+    distinct = np.bincount(owner)
+    share = counts / np.bincount(owner, counts)[owner]
     varied = distinct > 1
     if not varied.any():
         return {}

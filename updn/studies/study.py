@@ -23,9 +23,8 @@ from updn.processes import on_main, processes
 from updn.runs.finished_run import FinishedRun, SplitCache
 from updn.runs.record import RunRecord
 from updn.runs.study_summary import STUDY_VERSION, Summary
-from updn.studies.built_in import published_tables, read_plan
 from updn.studies.jobs import Job, described, do_job, find_changes, plan_jobs
-from updn.studies.plans import Options, checked_seeds, named_data
+from updn.studies.plans import Options, checked_seeds, named_data, published_tables, read_plan
 from updn.studies.result_files import check_study_files, model_summaries, selection_tables, write_study
 from updn.studies.workers import Workers, worker_environments
 from updn.text import without_folders

@@ -15,6 +15,7 @@ from updn.data.image_names import PHOTO_SUFFIXES
 from updn.data.photos import PhotoFile, Photos, Sources, each_source, photo_files, require_photos, source_files
 from updn.data.tables.remote import OFFICIAL_FILES
 from updn.errors import UpdnError
+from updn.options import FeaturesOptions, takes
 from updn.outputs import check_folder, read_json
 
 if TYPE_CHECKING:  # Importing features and checking a store need no torch.
@@ -25,53 +26,35 @@ if TYPE_CHECKING:  # Importing features and checking a store need no torch.
 logger = logging.getLogger(__name__)
 
 
-def build_features(
-    sources: Sources,
-    output: str | Path,
-    extractor: str | None = None,
-    *,
-    name: str | None = None,
-    columns: Mapping[str, str] | None = None,
-    device: str = "auto",
-    skip_bad: bool = False,
-    overwrite: bool = False,
-) -> FeatureStore:
-    """Make the store `output`, resuming an interrupted attempt if there is one.
-
-    Args:
-        sources: Photos, folders, zips or data sets with embedded images; or else feature files.
-        extractor: The vision model for photos, by Hub name or folder. SigLIP 2 by default.
-        name: What to call imported features. By default "bottom-up" if they are 2048-d, else "imported".
-        columns: For a data set with embedded images, `{"image_id": column}` if that has an unusual name.
-        device: Where the extractor runs: "auto", "cpu", "cuda" or "mps".
-        skip_bad: Leave out what can't be read, and list it in the store's `skipped.json`.
-        overwrite: Replace an earlier store, once the new one is whole. Photos that it has are not extracted again.
-    """
-    output = Path(output).expanduser().resolve()
-    check_folder(output, "feature store", MANIFEST, overwrite, begun=(partial_folder(output) / MANIFEST).exists())
-    listed = {source: source_files(source) for source in each_source(sources)}
+@takes(FeaturesOptions)
+def build_features(options: FeaturesOptions) -> FeatureStore:
+    """Make a store, resuming an interrupted attempt if there is one. What is left out is in `skipped.json`."""
+    output = Path(options.output).expanduser().resolve()
+    check_folder(output, "feature store", MANIFEST, options.overwrite, (partial_folder(output) / MANIFEST).exists())
+    listed = {source: source_files(source) for source in each_source(options.sources)}
     if not listed:
         raise UpdnError("Name at least one source of photos or features.")
     imports = _feature_files(listed)
     if imports:
-        if extractor:
+        if options.extractor:
             raise UpdnError("--extractor applies to photos, but the sources are feature files.")
-        with writing_store(output, skip_bad) as writer:
+        with writing_store(output, options.skip_bad) as writer:
             for item in feature_items(imports, _index_files(listed)):
                 if not writer.keep(item.stamp):
                     writer.add(item.stamp, item.where, item.key, item.regions())
             default_name = BOTTOM_UP if writer.width == 2048 else "imported"
-            writer.finish({"name": name or default_name, "width": writer.width})
-    elif name:
+            writer.finish({"name": options.name or default_name, "width": writer.width})
+    elif options.name:
         raise UpdnError("--name applies to imported features. Those of photos take the extractor's name.")
     else:
         from updn.data.features.extraction import Extractor, extract_store
         from updn.devices import resolve_device
         from updn.modeling.extractors import extractor_origin
 
-        photos = Photos(sources, columns, list(listed.values()))
-        vision = Extractor(extractor_origin(extractor or DEFAULT_EXTRACTOR), extractor, resolve_device(device))
-        extract_store(photos, photos.files, vision, writing_store(output, skip_bad), [output])
+        photos = Photos(options.sources, options.columns, list(listed.values()))
+        origin = extractor_origin(options.extractor or DEFAULT_EXTRACTOR)
+        vision = Extractor(origin, options.extractor, resolve_device(options.device))
+        extract_store(photos, photos.files, vision, writing_store(output, options.skip_bad), [output])
     store = FeatureStore(output)
     skipped = read_json(output / SKIPPED)
     if skipped:

@@ -15,9 +15,8 @@ from hypothesis import strategies as st
 
 from updn import UpdnError, load_questions
 from updn.data.image_names import image_key
-from updn.data.tables import loading as questions
-from updn.data.tables.loading import load_tables
-from updn.metrics.accuracy import score_table
+from updn.data.tables import loading
+from updn.data.tables.loading import load_splits
 
 ROWS = [
     {"question_id": 1, "image_id": 42, "question": "What color is it, then?", "answers": ["red"] * 9 + ["dark; red"]},
@@ -117,9 +116,9 @@ def test_lxmert_json_is_scored_by_its_soft_scores(tmp_path):
     row = {"img_id": "COCO_val2014_000000000042", "sent": "What is it?", "label": {"cat": 1, "dog": 0.3}}
     write(tmp_path / "minival.json", [row | {"question_id": 1}])
     write(tmp_path / "nominival.json", [row | {"question_id": 2, "label": {}}])
-    table = load_tables(tmp_path)["validation"]
-    assert table["image_id"].to_pylist() == ["42", "42"]
-    scored = score_table(table, ["dog", "dog"])
+    split = load_splits(tmp_path)["validation"]
+    assert split.table["image_id"].to_pylist() == ["42", "42"]
+    scored = split.result(["dog", "dog"])
     assert (scored["accuracy"], scored["rule"]) == (pytest.approx(15), "soft-scores")
 
 
@@ -169,7 +168,7 @@ def test_any_text_survives_csv_and_json(tmp_path_factory, pairs, delimiter):
     folder = tmp_path_factory.mktemp("text")
     rows = [{"image": n, "question": question, "answer": answer} for n, (question, answer) in enumerate(pairs)]
     for path in write(folder / "a.csv", as_csv(rows, delimiter)), write_jsonl(folder / "a.jsonl", rows):
-        found = [(row["question"], *row["answers"]) for row in load_tables(path)["train"].to_pylist()]
+        found = [(row["question"], *row["answers"]) for row in load_splits(path)["train"].table.to_pylist()]
         assert found == [(question.strip(), answer.strip()) for question, answer in pairs]
 
 
@@ -244,15 +243,40 @@ def test_types_are_derived_from_the_training_questions_alone(tmp_path):
     assert data["test"]["question_type"][:2] == ["what color is the", "none of the above"]
 
 
-def test_the_cache_is_used_and_never_stale(tmp_path, monkeypatch):
-    monkeypatch.setattr(questions, "_CACHE_FROM", 1)
+def test_openings_can_be_given(tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", ROWS)
-    first = load_tables(path)
+    typed = load_questions(path, openings=["is it", "what", "what color"])["train"]
+    assert typed["question_type"] == ["what color", "is it", "none of the above"]
+    assert typed.column_names == load_questions(path)["train"].column_names
+
+
+def test_the_cache_is_used_and_never_stale(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(loading, "_CACHE_FROM", 1)
+    monkeypatch.setenv("UPDN_CACHE", str(tmp_path / "cache"))
+    rows = [
+        {"image": 1, "question": text, "answers": ["yes"] * 3, "difficult_direct_answer": False} for text in ("A?", "")
+    ]
+    path = write_jsonl(tmp_path / "val.jsonl", rows)
+
+    def load():
+        caplog.clear()
+        split = load_splits(path, skip_bad=True)["validation"]
+        assert (split.rule, split.numbered, split.skipped, split.trainable) == ("a-okvqa", 2, 1, True)
+        assert "line 2: the question is empty" in caplog.text
+        return split.table
+
+    first = load()
     with monkeypatch.context() as patch:
-        patch.delattr(questions, "read_tables")
-        assert load_tables(path) == first
+        patch.delattr(loading, "_read_splits")
+        assert load() == first
+    (damaged,) = (tmp_path / "cache").rglob("*.arrow")
+    damaged.unlink()
+    damaged.write_text("cut")
+    assert load() == first
+    with pytest.raises(UpdnError, match="--skip-bad"):
+        load_splits(path)
     path.write_text(path.read_text().replace("yes", "yep"))
-    assert load_questions(path)["train"]["answers"][1] == ["yep"] * 10
+    assert load()["answers"].to_pylist() == [["yep"] * 3]
 
 
 def parquet(rows):
@@ -290,7 +314,7 @@ def test_hub_splits_and_configs_load_or_are_listed_and_files_come_once(hub):
     code = """
 import fsspec, pytest, updn
 from huggingface_hub import constants
-from updn.data.tables.remote import hub_files
+from updn.data.tables.finding import hub_files
 
 with pytest.raises(updn.UpdnError, match="as in lab/two:coco: coco, odd"):
     updn.load_questions("lab/two")
@@ -332,10 +356,10 @@ def test_official_downloads(name, hub, tmp_path, monkeypatch):
 
 
 def test_real_files(real_data):
-    data = {name: load_tables(real_data / name) for name in ("vqa-rad", "vqav2-mini", "vqa-cp-mini")}
+    data = {name: load_splits(real_data / name) for name in ("vqa-rad", "vqav2-mini", "vqa-cp-mini")}
     # Runs of 0.1.0 recorded these.
     recorded = ["cf3a5ee1b9ae299f", "20781bd39c8bd0e9", "a441c8b8c54d0181"]
-    assert [questions.fingerprint(tables["train"]) for tables in data.values()] == recorded
+    assert [splits["train"].hash for splits in data.values()] == recorded
     sizes = {name: {split: len(table) for split, table in tables.items()} for name, tables in data.items()}
     assert sizes == {
         "vqa-rad": {"train": 1797, "test": 451, "ori": 108, "rep": 110},

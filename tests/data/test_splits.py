@@ -11,7 +11,8 @@ from helpers import write_jsonl
 
 from updn import UpdnError, load_questions, split_changing_priors
 from updn.data import changing_priors
-from updn.data.tables.loading import load_tables
+from updn.data.split import Split
+from updn.data.tables.loading import load_splits
 from updn.data.training_splits import holdout_images
 
 
@@ -26,6 +27,10 @@ def source(tmp_path):
     return write_jsonl(tmp_path / "all.jsonl", rows)
 
 
+def tables_in(folder):
+    return {name: split.table for name, split in load_splits(folder).items()}
+
+
 def test_whole_groups_move_and_training_still_covers_the_test(source, tmp_path, cli):
     report = json.loads(cli("split", source, "--output", tmp_path / "cp", "--json"))
     data = load_questions(tmp_path / "cp")
@@ -36,7 +41,16 @@ def test_whole_groups_move_and_training_still_covers_the_test(source, tmp_path, 
     assert not pairs[0] & pairs[1] and 0.25 < len(test) / 750 < 0.4
     assert report["answers_covered"] == report["words_covered"] == 100
     assert report["prior_distance"] > 75 > 25 > report["random_split"]["prior_distance"]
-    assert "not empty" in cli("split", source, "--output", tmp_path / "cp", fails=True)
+    assert "pass --overwrite" in cli("split", source, "--output", tmp_path / "cp", fails=True)
+    assert "is not a split" in cli("split", source, "--output", tmp_path, "--overwrite", fails=True)
+
+
+def test_every_turn_of_a_conversation_is_split(source, tmp_path):
+    rows = [json.loads(line) for line in source.read_text().splitlines()]
+    turns = [[{"from": "human", "value": row["question"]}, {"from": "gpt", "value": row["answer"]}] for row in rows]
+    talks = [{"id": n, "image": n, "conversations": turns[n] + turns[n + 1]} for n in range(0, len(turns), 2)]
+    report = split_changing_priors(write_jsonl(tmp_path / "talks.jsonl", talks), tmp_path / "cp")
+    assert report["train"] + report["test"] == 750
 
 
 def test_the_seed_decides_the_split(source, tmp_path):
@@ -49,7 +63,7 @@ def test_the_seed_decides_the_split(source, tmp_path):
 def test_an_interrupted_split_is_never_a_mix_of_two(source, tmp_path, monkeypatch):
     folder = tmp_path / "cp"
     split_changing_priors(source, folder)
-    before = load_tables(folder)
+    before = tables_in(folder)
 
     def interrupt_at_the_test(function):
         def interrupted(*arguments):
@@ -60,20 +74,23 @@ def test_an_interrupted_split_is_never_a_mix_of_two(source, tmp_path, monkeypatc
         return interrupted
 
     for owner, name in (changing_priors, "_write"), (shutil, "move"):
-        assert load_tables(folder) == before
+        assert tables_in(folder) == before
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(owner, name, interrupt_at_the_test(getattr(owner, name)))
             split_changing_priors(source, folder, seed=1, overwrite=True)
     with pytest.raises(UpdnError, match="was interrupted"):
-        load_tables(folder)
+        tables_in(folder)
     split_changing_priors(source, folder, overwrite=True)
-    assert load_tables(folder) == before
+    assert tables_in(folder) == before
     with pytest.raises(UpdnError, match="which is an input"):
         split_changing_priors(folder, folder, overwrite=True)
 
 
 def test_the_holdout_is_a_tenth_up_to_its_limit_whatever_the_order():
     ids = [str(n // 5) for n in range(100_000)]
-    assert len(holdout_images(pa.table({"image_id": ids[:5000]}), 0.1)) == 100
-    held = holdout_images(pa.table({"image_id": ids}), 0.1)
-    assert len(held) == 1600 and held == holdout_images(pa.table({"image_id": ids[::-1]}), 0.1)
+
+    def held(images):
+        return holdout_images(Split("train", pa.table({"image_id": images})), 0.1)
+
+    assert len(held(ids[:5000])) == 100
+    assert len(held(ids)) == 1600 and held(ids) == held(ids[::-1])

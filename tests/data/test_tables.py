@@ -12,9 +12,10 @@ import pytest
 from helpers import write_jsonl
 
 from updn import UpdnError
-from updn.data.tables.loading import load_tables
+from updn.data.tables.loading import load_splits
+from updn.data.tables.prediction_files import read_predictions
 from updn.data.tables.raw import read_raw_table
-from updn.data.training_splits import read_splits
+from updn.data.training_splits import read_run_splits
 
 HEADER = "image,question,answer\n"
 
@@ -32,7 +33,7 @@ def write(folder, files):
 
 
 def one(tmp_path, content, column="answers", name="a.csv", **options):
-    return load_tables(write(tmp_path, {name: content}), **options)["train"][column].to_pylist()
+    return load_splits(write(tmp_path, {name: content}), **options)["train"].table[column].to_pylist()
 
 
 def row(answer):
@@ -40,9 +41,8 @@ def row(answer):
 
 
 def answers_by_split(data, columns=None):
-    splits = read_splits(str(data), columns=columns)
-    tables = {"train": splits.train} | splits.scored
-    return {name: [answers[0] for answers in table["answers"].to_pylist()] for name, table in tables.items()}
+    splits = read_run_splits(str(data), columns=columns)
+    return {name: [answers[0] for answers in split.table["answers"].to_pylist()] for name, split in splits.items()}
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_zips_name_gives_its_split(tmp_path):
 def test_nothing_is_trained_on_by_guess(files, message, tmp_path):
     write(tmp_path, files)
     with pytest.raises(UpdnError, match=message):
-        read_splits(str(tmp_path))
+        read_run_splits(str(tmp_path))
 
 
 def test_split_columns(tmp_path):
@@ -161,7 +161,7 @@ def test_class_labels_are_their_names(tmp_path):
     for kind, cell, expected in (label, 1, ["vase"]), (datasets.List(label), [1, 0], ["vase", "rug"]):
         data = datasets.Dataset.from_dict({"image": ["a"], "question": ["Why?"], "label": [cell]})
         data.cast_column("label", kind).to_parquet(tmp_path / "a.parquet")
-        assert load_tables(tmp_path / "a.parquet")["train"]["answers"].to_pylist() == [expected]
+        assert load_splits(tmp_path / "a.parquet")["train"].table["answers"].to_pylist() == [expected]
 
 
 def test_a_group_makes_rephrasings_only_when_that_is_said(tmp_path):
@@ -226,7 +226,32 @@ def test_images_are_their_paths(tmp_path):
     assert one(tmp_path, text, "image_id") == ["a/view", "b/view"]
     metadata = "file_name,question,answer\n0.png,Why?,x\n"
     write(tmp_path / "set", {"train/metadata.csv": metadata, "test/metadata.csv": metadata})
-    assert [table["image_id"][0].as_py() for table in load_tables(tmp_path / "set").values()] == ["train/0", "test/0"]
+    assert [split.image_ids for split in load_splits(tmp_path / "set").values()] == [["train/0"], ["test/0"]]
+
+
+def test_records_may_use_different_names_for_a_field(tmp_path):
+    rows = [{"image": 1, "question": "Why?", "answer": "a"}, {"img": 2, "Question": "How?", "label": "b"}]
+    table = load_splits(write_jsonl(tmp_path / "a.jsonl", rows))["train"].table
+    assert table.select(["image_id", "question", "answers"]).to_pydict() == {
+        "image_id": ["1", "2"], "question": ["Why?", "How?"], "answers": [["a"], ["b"]]
+    }  # fmt: skip
+
+
+def test_a_question_that_is_asked_twice_takes_two_predictions_in_order(tmp_path):
+    split = load_splits(write(tmp_path, {"a.csv": HEADER + "1,Why?,a\n2,Why?,b\n1,Why?,c\n"}))["train"]
+    records = [
+        {"image": image, "question": "why", "answer": answer} for image, answer in zip("2111", "wxyz", strict=True)
+    ]
+    found = read_predictions(records, split)
+    assert (found.answers, found.extra) == (["x", "w", "y"], 1)
+    with pytest.raises(UpdnError, match=r"1 missing \(such as .*line 4\)"):
+        read_predictions(records[:2], split)
+
+
+def test_predictions_for_a_whole_table_are_told_apart_by_their_split(tmp_path):
+    splits = load_splits(write(tmp_path, {"a.csv": "id,image,question,answer,split\n1,1,A?,a,val\n1,2,B?,b,test\n"}))
+    path = write(tmp_path, {"p.csv": "id,split,prediction\n1,val,x\n1,TEST,y\n"})
+    assert [read_predictions(path, split).answers for split in splits.values()] == [["x"], ["y"]]
 
 
 BAD = HEADER + '1,"Two\nlines?",a\n2,,b\n3,Red, or blue?,c\n,Why?,d\n5,Why?,\n6,Why?,f\n'
@@ -262,4 +287,4 @@ def test_a_raw_table_keeps_every_row_and_column(tmp_path):
 )
 def test_question_types_in_any_script(questions, types, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", [{"image": 1, "question": q, "answer": "2"} for q in questions * 10])
-    assert set(load_tables(path)["train"]["question_type"].to_pylist()) == types
+    assert set(load_splits(path)["train"].table["question_type"].to_pylist()) == types

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 import updn
 from updn.data.batches import Examples, RegionSource
-from updn.data.tables.loading import load_tables
+from updn.data.tables.loading import load_splits
 from updn.factory.fine_tuning import with_new_answers
 from updn.factory.loading import load_model
 from updn.training.objectives.robust import within_types
@@ -112,7 +112,7 @@ def test_a_tiny_set_teaches_it_the_kind_of_answer(variant, checkpoints, tmp_path
 def test_its_scores_export_and_its_step_reads_no_value(variant, checkpoints, tmp_path):
     store = updn.FeatureStore(checkpoints / "shared")
     model, processor = tiny_model(variant, checkpoints, store.origin)
-    table = load_tables(write_jsonl(tmp_path / "train.jsonl", shifted(range(10), "yes")), None)["train"]
+    table = load_splits(write_jsonl(tmp_path / "train.jsonl", shifted(range(10), "yes")))["train"].table
     examples = Examples(table, processor, RegionSource(store))
     step = make_step(model, examples, Recipe(1, 8, 0.01), "robust", fixed=True)
     batch = step.feed.batch(torch.arange(8), {}, torch.zeros(()), None)

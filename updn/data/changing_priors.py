@@ -5,7 +5,8 @@ import logging
 import random
 import tempfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
@@ -14,14 +15,13 @@ import pyarrow as pa
 
 from updn.data.question_types import words_of
 from updn.data.rephrasings import leaders
+from updn.data.split import Split
 from updn.data.tables.finding import UNFINISHED
-from updn.data.tables.loading import load_tables
-from updn.data.tables.rows import has_answers
+from updn.data.tables.loading import load_splits
 from updn.errors import UpdnError
-from updn.metrics.priors import answer_priors, answer_shares, control_scores, top_answers
-from updn.metrics.references import References
+from updn.metrics.priors import answer_shares, top_answers
 from updn.metrics.slices import SLICE
-from updn.outputs import check_output, read_json, replace_files, write_json
+from updn.outputs import check_folder, check_output, replace_files, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -63,23 +63,25 @@ def split_changing_priors(
     output = Path(output).expanduser()
     if not 0 < test_share < 1:
         raise UpdnError("--test-share must be between 0 and 1.")
-    _check_folder(output, data, overwrite)
-    table = _pooled(load_tables(data, columns, skip_bad=skip_bad), data)
-    answers = top_answers(References.of(table))
-    in_test = _choose_test(table, answers, test_share, seed)
+    check_folder(output, "split", _REPORT, overwrite, begun=(output / UNFINISHED).is_file())
+    for name in "train", "test":
+        check_output(output / f"{name}.jsonl", overwrite=True, inputs=[data])
+    pooled = _pooled(load_splits(data, columns, skip_bad=skip_bad), data)
+    answers = np.array(top_answers(pooled.references), object)
+    in_test = _choose_test(pooled.table, answers, test_share, seed)
     if not in_test.any():
         raise UpdnError(f"{data} has too few questions, or too few repeated answers, for its priors to be changed.")
     shuffled = np.random.default_rng(seed).permutation(in_test)
     report: SplitReport = {
         "format_version": SPLIT_VERSION,
         "seed": seed,
-        **_shift(table, answers, in_test),
-        "random_split": _shift(table, answers, shuffled),
+        **_shift(pooled, answers, in_test),
+        "random_split": _shift(pooled, answers, shuffled),
     }
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=output) as staged:
         for name, rows in ("train", ~in_test), ("test", in_test):
-            _write(table.filter(pa.array(rows)), Path(staged, f"{name}.jsonl"))
+            _write(pooled.table.filter(rows), Path(staged, f"{name}.jsonl"))
         write_json(Path(staged, _REPORT), report)
         (output / UNFINISHED).touch()
         replace_files(Path(staged), output, _REPORT)
@@ -87,95 +89,103 @@ def split_changing_priors(
     return report
 
 
-def _check_folder(output: Path, data: str | Path, overwrite: bool) -> None:
-    if not output.exists():
-        return
-    earlier = (output / UNFINISHED).is_file() or (overwrite and _is_report(output / _REPORT))
-    if not earlier and (not output.is_dir() or any(not path.name.startswith(".") for path in output.iterdir())):
-        raise UpdnError(f"{output} is not empty. Choose a new folder, or pass --overwrite to replace an earlier split.")
-    for name in "train.jsonl", "test.jsonl":
-        check_output(output / name, overwrite=True, inputs=[data])
-
-
-def _is_report(path: Path) -> bool:
-    return path.is_file() and "random_split" in read_json(path, SPLIT_VERSION)
-
-
-def _pooled(tables: dict[str, pa.Table], data: object) -> pa.Table:
+def _pooled(splits: dict[str, Split], data: object) -> Split:
     """All questions that have answers, each once."""
-    answered = {name: table for name, table in tables.items() if has_answers(table)}
-    for name in sorted(tables.keys() - answered.keys()):
-        logger.info("Passing over the %s split: it has no answers.", name)
+    answered = []
+    for split in splits.values():
+        if split.has_answers:
+            answered.append(split)
+        else:
+            logger.info("Passing over the %s split: it has no answers.", split.name)
     if not answered:
         raise UpdnError(f"{data} has no answers to split by.")
-    ids = [value for table in answered.values() for value in table["question_id"].to_pylist()]
-    pooled = pa.concat_tables(
-        [table.drop_columns("question_id") for table in answered.values()], promote_options="default"
-    )
-    first = {where: row for row, where in reversed(list(enumerate(pooled["where"].to_pylist())))}
-    rows = sorted(first.values())  # `ori` and `rep` may repeat rows of another split.
-    ids = [ids[row] for row in rows]
+    table = pa.concat_tables([split.table.drop_columns("question_id") for split in answered], promote_options="default")
+    all_ids = [value for split in answered for value in split.table["question_id"].to_pylist()]
+    first: dict[tuple[str, object], int] = {}  # `ori` and `rep` may repeat rows of another split.
+    for row, key in enumerate(zip(table["where"].to_pylist(), all_ids, strict=True)):
+        first.setdefault(key, row)
+    ids = [value for _, value in first]
     if len(set(map(str, ids))) < len(ids) or len(set(map(type, ids))) > 1:
         logger.info("The splits' question ids overlap, so the questions are numbered afresh.")
         ids = list(range(len(ids)))
-    return pooled.take(rows).add_column(1, "question_id", pa.array(ids))
+    return Split("pooled", table.take(list(first.values())).add_column(1, "question_id", [ids]), answered[0].rule)
 
 
-def _choose_test(table: pa.Table, answers: list[str], share: float, seed: int) -> np.ndarray:
+class _Remaining:
+    """How often each question type, answer or word is in the data, and how often it is still in training."""
+
+    def __init__(self, values: list[list[str]]):
+        self.values = values  # Those of each question.
+        self.total = self.count(range(len(values)))
+        self.left = self.total.copy()
+
+    def count(self, rows: Iterable[int]) -> Counter[str]:
+        return Counter(value for row in rows for value in self.values[row])
+
+    def keeps_enough(self, rows: list[int]) -> bool:
+        return all(self.left[value] - count >= _KEEP * self.total[value] for value, count in self.count(rows).items())
+
+    def loses_few(self, rows: list[int]) -> bool:
+        taken = self.count(rows)
+        unseen = sum(self.total[value] for value, count in taken.items() if self.left[value] == count)
+        return unseen <= _UNSEEN_WORDS * taken.total()
+
+
+def _choose_test(table: pa.Table, top: np.ndarray, share: float, seed: int) -> np.ndarray:
     """Move whole (type, answer) groups to the test in random order, as long as training still covers them."""
-    types = table["question_type"].to_pylist()
+    kinds = table["question_type"].to_pylist()
     groups: dict[tuple[str, str], list[int]] = {}
-    for row, first in enumerate(leaders(table).tolist()):  # A rephrasing goes where its original goes.
-        groups.setdefault((types[first], answers[first]), []).append(row)
-
-    words = [words_of(question) for question in table["question"].to_pylist()]
-    totals = Counter(types), Counter(answers), Counter(word for question in words for word in question)
-    left = [counter.copy() for counter in totals]
-    order = sorted(groups)
+    for row, first in enumerate(leaders(table)):  # A rephrasing goes where its original goes.
+        groups.setdefault((kinds[first], top[first]), []).append(row)
+    order = [groups[key] for key in sorted(groups)]
     random.Random(seed).shuffle(order)
-    in_test, room = np.zeros(len(table), bool), share * len(table)
+
+    types = _Remaining([[kind] for kind in kinds])
+    answers = _Remaining([[answer] for answer in top])
+    words = _Remaining(list(map(words_of, table["question"].to_pylist())))
+    in_test = np.zeros(len(table), bool)
+    room = share * len(table)
     for keep_types in True, False:  # A whole type leaves training only if the test can't be filled otherwise.
-        for rows in (groups[key] for key in order):
+        for rows in order:
             if in_test[rows[0]] or len(rows) > room + 0.05 * len(table) or room <= 0:
                 continue
-            taken = [Counter(values[row] for row in rows) for values in (types, answers)]
-            taken.append(Counter(word for row in rows for word in words[row]))
-            covered = [all(left[i][k] - n >= _KEEP * totals[i][k] for k, n in taken[i].items()) for i in (0, 1)]
-            unseen = sum(totals[2][word] for word, count in taken[2].items() if left[2][word] == count)
-            if covered[1] and (covered[0] or not keep_types) and unseen <= _UNSEEN_WORDS * taken[2].total():
-                in_test[rows], room = True, room - len(rows)
-                for counter, moved in zip(left, taken, strict=True):
-                    counter.subtract(moved)
+            if answers.keeps_enough(rows) and words.loses_few(rows) and (types.keeps_enough(rows) or not keep_types):
+                in_test[rows] = True
+                room -= len(rows)
+                for remaining in types, answers, words:
+                    remaining.left.subtract(remaining.count(rows))
     return in_test
 
 
-def _shift(table: pa.Table, answers: list[str], in_test: np.ndarray) -> Shift:
-    train, test = (table.filter(pa.array(rows)) for rows in (~in_test, in_test))
-    train_answers, test_answers = (np.array(answers, dtype=object)[rows].tolist() for rows in (~in_test, in_test))
-    test_types = test["question_type"].to_pylist()
-    before = answer_shares(train["question_type"].to_pylist(), train_answers, kept=None)
-    after = answer_shares(test_types, test_answers, kept=None)
+def _shift(pooled: Split, answers: np.ndarray, in_test: np.ndarray) -> Shift:
+    train = pooled.take(~in_test)
+    test = pooled.take(in_test)
+    test_types = test.table["question_type"].to_pylist()
+    before = answer_shares(train.table["question_type"].to_pylist(), answers[~in_test], kept=None)
+    after = answer_shares(test_types, answers[in_test], kept=None)
     overlap = sum(
         count * min(share, before.get(kind, {}).get(answer, 0))
         for kind, count in Counter(test_types).items()
         for answer, share in after[kind].items()
     )
-    train_words, test_words = (
-        Counter(word for question in part["question"].to_pylist() for word in words_of(question))
-        for part in (train, test)
-    )
-    priors, known = answer_priors(train["question_type"], References.of(train)), set(train_answers)
+    priors = train.own_priors()
     return {
         "train": len(train),
         "test": len(test),
         "prior_distance": 100 * (1 - overlap / len(test)),  # Total variation within a type, averaged over the test.
-        "prior_accuracy_train": control_scores(train, priors)["prior"]["accuracy"],
-        "prior_accuracy_test": control_scores(test, priors)["prior"]["accuracy"],
-        "answers_covered": 100 * sum(answer in known for answer in test_answers) / len(test),
-        "words_covered": 100
-        * sum(n for word, n in test_words.items() if word in train_words)
-        / max(test_words.total(), 1),
+        "prior_accuracy_train": 100 * float(replace(train, priors=priors).baselines["prior"].mean()),
+        "prior_accuracy_test": 100 * float(replace(test, priors=priors).baselines["prior"].mean()),
+        "answers_covered": _covered(answers[in_test], set(answers[~in_test])),
+        "words_covered": _covered(_words(test), set(_words(train))),
     }
+
+
+def _words(split: Split) -> list[str]:
+    return words_of(" ".join(split.table["question"].to_pylist()))
+
+
+def _covered(values: Collection[str], known: set[str]) -> float:
+    return 100 * sum(value in known for value in values) / max(len(values), 1)
 
 
 def _write(table: pa.Table, path: Path) -> None:
@@ -183,7 +193,8 @@ def _write(table: pa.Table, path: Path) -> None:
     with path.open("wb") as stream:
         for batch in table.select(kept).to_batches(10_000):
             for row in batch.to_pylist():
-                if (scores := row.pop("scores")) is not None:
+                scores = row.pop("scores")
+                if scores is not None:
                     row["answers"] = dict(zip(row["answers"], scores, strict=True))
                 if row["group"] is None:
                     del row["group"], row["is_rephrasing"]

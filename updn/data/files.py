@@ -1,6 +1,7 @@
 """Find and open users' files, plain, gzipped or inside a zip."""
 
 import gzip
+import hashlib
 import io
 import os
 import zipfile
@@ -45,11 +46,8 @@ class SourceFile:
         """A text that changes whenever the content does."""
         if self.stamp:
             return self.stamp
-        digest = xxhash.xxh3_128()
         with replace(self, gzipped=False).open() as stream:
-            while block := stream.read(1 << 20):
-                digest.update(block)
-        return digest.hexdigest()
+            return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
 
     @property
     def suffix(self) -> str:
@@ -96,9 +94,9 @@ def decode(content: bytes) -> str:
     return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
-def lines_of(text: str) -> IO[str]:
+def lines_of(text: str) -> list[str]:
     """The lines of a text with their ends as they are. `io.StringIO` would take four bytes a character."""
-    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="").readlines()
 
 
 def list_files(source: str | Path) -> list[SourceFile]:

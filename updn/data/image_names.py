@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from updn.data.tables.split_names import SPLIT_NAMES
+from updn.data.tables.columns import SPLIT_NAMES
 from updn.errors import UpdnError
 
 # Formats that can't be read are listed too, so that they are reported and not passed over.

@@ -128,7 +128,7 @@ def source_files(source: str | Path) -> list[SourceFile]:
     """The files at a path, or else in the Hub data set of that name."""
     if Path(source).expanduser().exists():
         return list_files(source)
-    from updn.data.tables.remote import hub_files
+    from updn.data.tables.finding import hub_files
 
     return [file for file, _ in hub_files(str(source))]
 
@@ -161,7 +161,7 @@ def distinct_paths(files: Collection[SourceFile]) -> list[str]:
 
 def _embedded(table: SourceFile, columns: Mapping[str, str]) -> list[PhotoFile]:
     """A Parquet file gives no single row cheaply, so its photos are unpacked once, into a zip in the cache."""
-    from updn.data.tables.parquet import embedded_photos
+    from updn.data.tables.readers import embedded_photos
 
     path = cache_folder() / "photos" / f"{_digest([str(Path(table.label).absolute()), columns])}.zip"
     listing_name = _digest([table.label, table.version()])  # A zip without this file is outdated.

@@ -11,8 +11,8 @@ import xxhash
 
 from updn.data.image_names import stem_key
 from updn.data.split import HOLDOUT, Split
+from updn.data.tables.columns import SPLIT_NAMES, split_in
 from updn.data.tables.loading import load_splits
-from updn.data.tables.split_names import SPLIT_NAMES, split_in
 from updn.errors import UpdnError, unknown
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 
 from updn.data.files import SourceFile, list_files
 from updn.data.split import Split
-from updn.data.tables.remote import OFFICIAL_FILES
+from updn.data.tables.finding import OFFICIAL_FILES
 from updn.errors import UpdnError, brief
 from updn.metrics.normalization import normalize_answer
 from updn.metrics.references import References

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from updn.data.predictions import Predictions
 from updn.data.split import Split
-from updn.data.tables.prediction_files import read_predictions
-from updn.data.tables.writing import FORMATS
+from updn.data.tables.prediction_files import FORMATS, read_predictions
 from updn.errors import UpdnError
 from updn.inference.answerer import Answerer, Request
 from updn.inference.image_sources import Images

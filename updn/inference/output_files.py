@@ -6,7 +6,7 @@ from pathlib import Path
 
 from updn.data.tables.columns import Fields, check_columns
 from updn.data.tables.finding import find_parts
-from updn.data.tables.writing import FORMATS
+from updn.data.tables.prediction_files import FORMATS
 from updn.options import EvaluateOptions, PredictOptions
 from updn.outputs import check_output
 

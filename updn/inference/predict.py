@@ -16,8 +16,8 @@ from PIL import Image
 
 from updn.data.predictions import Predictions
 from updn.data.tables.columns import Fields, check_columns
+from updn.data.tables.prediction_files import check_format, write_table
 from updn.data.tables.raw import RawTable, raw_table, read_raw_table
-from updn.data.tables.writing import check_format, write_table
 from updn.errors import UpdnError
 from updn.inference.answerer import Request, allowed_answers, question_fault
 from updn.inference.image_sources import DataImages, GivenPhotos, Images

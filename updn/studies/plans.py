@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from updn.configuration.origin import DEFAULT_EXTRACTOR
 from updn.configuration.variants import VARIANTS, get_variant
 from updn.data.features.store import FeatureStore
-from updn.data.tables.writing import FORMATS
+from updn.data.tables.prediction_files import FORMATS
 from updn.data.training_splits import public_name
 from updn.errors import UpdnError, unknown
 from updn.evaluation.comparison_tables import DEFAULT_TABLES, TablePlan

@@ -13,7 +13,7 @@ from updn.data.features.store import MANIFEST, SKIPPED, FeatureStore, partial_fo
 from updn.data.files import SourceFile, list_files
 from updn.data.image_names import PHOTO_SUFFIXES
 from updn.data.photos import PhotoFile, Photos, Sources, each_source, photo_files, require_photos, source_files
-from updn.data.tables.remote import OFFICIAL_FILES
+from updn.data.tables.finding import OFFICIAL_FILES
 from updn.errors import UpdnError
 from updn.options import FeaturesOptions, takes
 from updn.outputs import check_folder, read_json

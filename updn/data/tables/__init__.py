@@ -1,1 +1,1 @@
-"""Question files of every layout, their splits and their vocabularies."""
+"""Tables of questions and of predictions. Readers give plain rows, each is checked once, and Arrow is built last."""

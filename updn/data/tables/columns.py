@@ -1,9 +1,10 @@
-"""Recognise a table's columns by their names."""
+"""The usual names of columns and of splits."""
 
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from updn.errors import UpdnError, unknown
+from updn.errors import unknown
 from updn.metrics.rules import plain_name
 
 # Each field's usual column names, best first. Case, spaces, "_" and "-" don't count.
@@ -22,22 +23,33 @@ COLUMN_NAMES = {
     "is_rephrasing": "is_rephrasing",
 }
 
+TRAINVAL = "trainval"  # Training and validation together. It is `train` where there is no other.
+_SPLIT_SPELLINGS = {
+    "train": "train training",
+    "validation": "validation validate valid val dev eval evaluation minival nominival",
+    "test": "test testing",
+    "test-dev": "test-dev testdev test_dev",
+    "ori": "ori",
+    "rep": "rep",
+}
+SPLIT_NAMES = {name: split for split, names in _SPLIT_SPELLINGS.items() for name in names.split()}
 
-def check_columns(columns: Mapping[str, str]) -> dict[str, str]:
+
+def check_columns(columns: Mapping[str, str] | None) -> dict[str, str]:
     """A user's mapping of fields to columns, with "answer" and "image" taken for the fields' full names."""
-    full = {{"answer": "answers", "image": "image_id"}.get(key, key): name for key, name in columns.items()}
-    for key in full:
+    full_names = {"answer": "answers", "image": "image_id"}
+    checked = {full_names.get(key, key): name for key, name in (columns or {}).items()}
+    for key in checked:
         if key not in COLUMN_NAMES:
             raise unknown("field for --column", key, COLUMN_NAMES)
-    return full
+    return checked
 
 
-@dataclass(frozen=True)
-class Fields:
+class Fields(NamedTuple):
     """What is looked for in a table."""
 
-    named: Mapping[str, str] = field(default_factory=dict)  # The column of a field. An empty name means none.
-    usual: Mapping[str, str] = field(default_factory=lambda: COLUMN_NAMES)
+    named: Mapping[str, str] = {}  # The column of a field. An empty name means none.
+    usual: Mapping[str, str] = COLUMN_NAMES
     needed: tuple[str, ...] = ("question", "image_id")
     bare: str | None = None  # The field of a JSON value that stands where an object would.
 
@@ -49,9 +61,12 @@ class Fields:
         taken = set(map(plain_name, self.named.values()))
         found = {}
         for key, usual in self.usual.items():
-            wanted = [one for one in map(plain_name, usual.split()) if one not in taken]
-            wanted = [plain_name(self.named[key])] if key in self.named else wanted
-            if matching := [name for one in wanted if one for name in spelled.get(one, ())]:
+            if key in self.named:
+                wanted = [plain_name(self.named[key])]
+            else:
+                wanted = [one for one in map(plain_name, usual.split()) if one not in taken]
+            matching = [name for one in wanted if one for name in spelled.get(one, ())]
+            if matching:
                 found[key] = list(dict.fromkeys(matching))
         return found
 
@@ -60,12 +75,20 @@ class Fields:
         found = self.match(names)
         return len(found) > 1 and all(key in found for key in self.needed)
 
-    def require(self, names: Iterable[str], where: str, keys: Iterable[str] | None = None) -> dict[str, list[str]]:
-        """`match`, refusing a table that lacks one of `keys`: by default, the needed fields and the named ones."""
-        names = list(names)
-        found, listed = self.match(names), ", ".join(name[:40] for name in names[:30]) or "no columns"
-        for key in (*self.needed, *filter(self.named.get, self.named)) if keys is None else keys:
-            if key not in found:
-                wanted = f"column {self.named[key]!r}" if key in self.named else f"{key} column"
-                raise UpdnError(f"{where}: no {wanted} among {listed}. Name it with --column {key}=NAME.")
-        return found
+
+def tokens_of(name: str) -> list[str]:
+    return re.findall(r"test[-_]?dev|[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+
+
+def split_in(name: str) -> str | None:
+    """The one split that a name such as `val2014`, `TestSet` or `vqa_train_questions` gives."""
+    tokens = {re.sub(r"(?<=.)(set|data|split)$", "", token) for token in tokens_of(name)}
+    if "valrep" in tokens:
+        return "rep"
+    splits = {SPLIT_NAMES[token] for token in tokens if token in SPLIT_NAMES}
+    if tokens & {TRAINVAL, "trainvalid", "traindev"} or splits == {"train", "validation"}:
+        return TRAINVAL
+    without_eval = tokens - {"eval", "evaluation"}
+    if len(splits) > 1 and without_eval != tokens:  # `eval_test` is the test.
+        return split_in(" ".join(without_eval))
+    return splits.pop() if len(splits) == 1 else None

@@ -1,16 +1,22 @@
-"""Work out which files of a data set hold which split."""
+"""Find a data set's files, here, on the Hub or at their official address, and work out which hold which split."""
 
 import logging
+import os
 import re
-from dataclasses import dataclass, replace
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import IO, NamedTuple
 
+from updn.cache import cache_folder
 from updn.data.files import SourceFile, list_files
-from updn.data.tables.columns import Fields
+from updn.data.tables.columns import SPLIT_NAMES, TRAINVAL, Fields, split_in, tokens_of
 from updn.data.tables.readers import TABLE_SUFFIXES, is_table
-from updn.data.tables.remote import OFFICIAL_FILES, hub_files, official_folder
-from updn.data.tables.split_names import TRAINVAL, split_in, tokens_of
-from updn.errors import UpdnError
+from updn.errors import UpdnError, brief
 
 logger = logging.getLogger(__name__)
 
@@ -20,29 +26,28 @@ _NOT_QUESTIONS = re.compile(
     r"complementary_pairs|multiplechoice|^dataset_(info|dict)|^split\.json$|-predictions\.|_bal_tail_", re.I
 )
 _SHARDS = re.compile(r"-\d+-of-\d+.*|[-_]?\d+$|^no(?=minival)")  # What tells one part of a split from another.
-_QUESTIONS, _ANNOTATIONS = {"questions", "ques"}, {"annotations", "ans"}
+_QUESTIONS = {"questions", "ques"}
+_ANNOTATIONS = {"annotations", "ans"}
 # Files that are a slice of another: their name, and the other's.
 _SLICE_FILES = [(r"(ood_\w+)_(?P<name>head|tail)", r"\1_all"), (r"OOD-Test-(?P<name>.+)-Ques", "IID-Test-Ques")]
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """A file of questions, with its annotations if they are in a second file."""
 
     file: SourceFile
     split: str | None
     annotations: SourceFile | None = None
-    slices: tuple[tuple[str, SourceFile], ...] = ()  # Files that list some of its questions, by the slice's name.
+    slices: Mapping[str, SourceFile] = {}  # Files that list some of its questions, by the slice's name.
 
     @property
     def files(self) -> list[SourceFile]:
-        return [self.file, *filter(None, [self.annotations]), *(file for _, file in self.slices)]
+        return [self.file, *filter(None, [self.annotations]), *self.slices.values()]
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     parts: list[Part]
-    unnamed: str = ""  # A table that was passed over, since its name gives no split.
+    passed_over: str = ""  # Tables that are not read, since their names give no split.
     single: bool = False  # Whether the user named the file itself.
     remote: bool = False
 
@@ -54,15 +59,15 @@ def find_parts(data: str | Path, fields: Fields) -> Found:
         if not parts:
             raise UpdnError(f"{data} has no question files ({', '.join(TABLE_SUFFIXES)}).")
         return Found(_without_trainval(parts), remote=True)
-    path = path if path.exists() else official_folder(str(data))
+    path = path if path.exists() else _official_folder(str(data))
     if (path / UNFINISHED).exists():
         raise UpdnError(f"`updn split` was interrupted while writing {path}. Run it again.")
     if path.is_dir() or path.suffix.lower() == ".zip":
-        tables = [file for file in list_files(path) if not _NOT_QUESTIONS.search(file.path.name)]
-        return _choose(_with_slices(_pair_up([(file, None) for file in tables if is_table(file, fields)])), path)
+        files = [file for file in list_files(path) if not _NOT_QUESTIONS.search(file.path.name)]
+        return _choose(_with_slices(_pair_up([(file, None) for file in files if is_table(file, fields)])), path)
     (file,) = list_files(path)
-    beside = [other for other in path.parent.iterdir() if other.name.lower().endswith((".json", ".json.gz"))]
-    siblings = [list_files(other)[0] for other in sorted(beside) if other.name != path.name and other.is_file()]
+    beside = [other for other in sorted(path.parent.iterdir()) if other.name.lower().endswith((".json", ".json.gz"))]
+    siblings = [list_files(other)[0] for other in beside if other.name != path.name and other.is_file()]
     parts = _pair_up([(one, None) for one in (file, *siblings)])
     part = next(part for part in _with_slices(parts) + parts if file in (part.file, part.annotations))
     return Found(_without_trainval([part]), single=True)
@@ -95,23 +100,25 @@ def _with_slices(parts: list[Part]) -> list[Part]:
     wholes = []
     for part in parts:
         for pattern, whole in _SLICE_FILES:
-            if (found := re.fullmatch(pattern, part.file.path.stem)) and found.expand(whole) in slices:
+            found = re.fullmatch(pattern, part.file.path.stem)
+            if found and found.expand(whole) in slices:
                 slices[found.expand(whole)][found["name"]] = part.file
                 break
         else:
             wholes.append(part)
-    return [replace(part, slices=tuple(slices[part.file.path.stem].items())) for part in wholes]
+    return [part._replace(slices=slices[part.file.path.stem]) for part in wholes]
 
 
 def _without_trainval(parts: list[Part]) -> list[Part]:
     """Train on `trainval` only where no other split is a part of it."""
-    both, splits = [part for part in parts if part.split == TRAINVAL], {part.split for part in parts}
+    both = [part for part in parts if part.split == TRAINVAL]
+    splits = {part.split for part in parts}
     if both and "train" in splits:
         logger.info("Passing over %s: there is a train split.", both[0].file.label)
         return [part for part in parts if part not in both]
     if both and "validation" in splits:
         raise UpdnError(f"{both[0].file.label} may hold the validation split that lies beside it. Pass one file.")
-    return [replace(part, split="train") if part in both else part for part in parts]
+    return [part._replace(split="train") if part in both else part for part in parts]
 
 
 def _choose(parts: list[Part], folder: Path) -> Found:
@@ -123,7 +130,8 @@ def _choose(parts: list[Part], folder: Path) -> Found:
         logger.info("Passing over %s: its name gives no split.", label)
     kept: list[Part] = []
     for part in sorted(_without_trainval(named or parts), key=lambda part: part.file.suffix in (".xlsx", ".txt")):
-        others, path = [other for other in kept if other.split == part.split], part.file.path
+        others = [other for other in kept if other.split == part.split]
+        path = part.file.path
         # An archive often lies beside its own unpacked files, and a workbook beside its export.
         if any(other.file.path.name == path.name and other.file.read() == part.file.read() for other in others):
             continue
@@ -145,3 +153,110 @@ def _series(part: Part) -> tuple[object, ...]:
     path = part.file.full_path
     sharded = path.suffix == ".parquet" or re.search("-of-|minival", path.stem)
     return path.parent, _SHARDS.sub("", path.stem) if sharded else path.stem, path.suffix
+
+
+# Downloads
+
+_VQA = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
+_VQA_CP = "https://computing.ece.vt.edu/~aish/vqacp"
+OFFICIAL_FILES = {
+    "vqav2": [
+        f"{_VQA}/v2_{kind}_{split}_mscoco.zip" for split in ("Train", "Val") for kind in ("Questions", "Annotations")
+    ],
+    "vqa-cp-v2": [
+        f"{_VQA_CP}/vqacp_v2_{split}_{kind}.json"
+        for split in ("train", "test")
+        for kind in ("questions", "annotations")
+    ],
+}
+_PAGES = {"vqav2": "https://visualqa.org/download.html", "vqa-cp-v2": "https://www.iro.umontreal.ca/~agrawal/vqa-cp/"}
+
+
+def _official_folder(name: str) -> Path:
+    """The cache folder of an official data set, filled on first use. `UPDN_MIRROR` names another host."""
+    folder = cache_folder() / "data" / name
+    mirror = os.environ.get("UPDN_MIRROR")
+    urls = {url.rpartition("/")[2]: url for url in OFFICIAL_FILES[name]}
+    missing = [file for file in urls if not (folder / file).is_file()]
+    for done, file in enumerate(missing):
+        url = f"{mirror.rstrip('/')}/{file}" if mirror else urls[file]
+        try:
+            _download(url, folder / file)
+        except Exception as error:  # The downloader passes on whatever its HTTP clients raise.
+            raise UpdnError(
+                f"Could not download {url} ({brief(error)}). Get these files from {_PAGES[name]} and put them in "
+                f"{folder}, or pass their folder as --data: {', '.join(missing[done:])}."
+            ) from error
+    return folder
+
+
+def _download(url: str, target: Path) -> None:
+    from datasets import DownloadConfig, DownloadManager
+
+    logger.info("Downloading %s", url)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # The downloader would keep an error page as if it were the file, so its own cache is a throwaway one.
+    with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as temporary:
+        config = DownloadConfig(cache_dir=temporary, token=False)
+        path = Path(DownloadManager(download_config=config, record_checksums=False).download(url))
+        if target.suffix == ".zip":
+            whole = zipfile.is_zipfile(path)
+        else:
+            content = path.read_bytes().strip()
+            whole = content[:1] + content[-1:] == b"[]"
+        if not whole:
+            raise ValueError("the host sent an error page or a part of the file")
+        shutil.move(path, target)
+
+
+def hub_files(name: str) -> list[tuple[SourceFile, str | None]]:
+    """The files of a Hub data set, `owner/name` or `owner/name:config`, each with its split.
+
+    A split has its usual name where that is clear (`val2014` is `validation`), and otherwise the Hub's.
+    """
+    # A name that is plainly a mistyped file's is not looked for.
+    is_file = re.search(r"\.(jsonl?|csv|tsv|txt|xlsx|parquet|zip|gz|h5|hdf5|npz|pth|jpe?g|png)$", name, re.I)
+    if is_file or Path(name).parent.is_dir() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name):
+        raise UpdnError(f"{name}: no such file or folder.")
+    listed = {str(split): urls for split, urls in _data_files(name).items()}
+    usual = {split: split_in(split) for split in listed}
+    files: list[tuple[SourceFile, str | None]] = []
+    for split, urls in listed.items():
+        rivals = [other for other in listed if usual[other] == usual[split]]
+        clear = len(rivals) == 1 or split == next((other for other in rivals if other in SPLIT_NAMES), None)
+        known = usual[split] if len(listed) == 1 or (usual[split] and clear) else split
+        for url in urls:  # Each names a commit, and so stands for the file's content.
+            file = SourceFile.of(url.rpartition("/")[2], url, partial(_open, url, whole=True), url)
+            files.append((replace(file, seeker=partial(_open, url, whole=False)), known))
+    return files
+
+
+def _data_files(name: str) -> Mapping[object, list[str]]:
+    from datasets import get_dataset_config_names, load_dataset_builder
+
+    repo, _, config = name.partition(":")
+    try:
+        return load_dataset_builder(repo, config or None).config.data_files
+    except Exception as error:  # As above.
+        if isinstance(error, ValueError) and "config" in str(error).lower():
+            choices = get_dataset_config_names(repo)
+            raise UpdnError(f"Name a config of {repo}, as in {repo}:{choices[0]}: {', '.join(choices)}.") from error
+        raise UpdnError(f"{name} is not a file or folder, and the Hub did not give it ({brief(error)}).") from error
+
+
+def _open(url: str, whole: bool) -> IO[bytes]:
+    """A Hub file from the Hub's cache. If it is not there, it is downloaded, unless only parts of it are wanted."""
+    import fsspec
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        found = re.fullmatch(r"hf://datasets/([^@]+)@([^/]+)/(.+)", url)
+        if found:
+            repo, commit, name = found.groups()
+            fetch = hf_hub_download if whole else try_to_load_from_cache
+            path = fetch(repo, name, repo_type="dataset", revision=commit)
+            if isinstance(path, str):
+                return Path(path).open("rb")
+        return fsspec.open(url).open()
+    except Exception as error:  # As above.
+        raise UpdnError(f"Could not download {url} ({brief(error)}).") from error

@@ -1,34 +1,49 @@
-"""Load any supported data set as Hugging Face `datasets`, with the same columns whatever the source."""
+"""Load any supported data set as splits, with the same columns whatever the source."""
 
-import gc
 import json
 import logging
-import shutil
-import tempfile
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from importlib.metadata import version
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from updn.cache import cache_folder
-from updn.data.split import Split, fingerprint
-from updn.data.tables.assembly import Tables as Tables
-from updn.data.tables.assembly import read_tables
-from updn.data.tables.columns import Fields, check_columns
-from updn.data.tables.finding import Found, find_parts
-from updn.data.tables.rows import fact, has_answers
-from updn.data.tables.split_names import SPLIT_NAMES, split_in
-from updn.errors import UpdnError, unknown
+from updn.data.image_names import image_keys
+from updn.data.question_types import NO_TYPE, are_openings, frequent_openings, question_types
+from updn.data.rephrasings import families
+from updn.data.split import COLUMNS, Split, fingerprint
+from updn.data.tables.columns import SPLIT_NAMES, Fields, check_columns
+from updn.data.tables.finding import Found, Part, find_parts
+from updn.data.tables.rows import Question, read_questions
+from updn.data.tables.sheet import no_collection
+from updn.errors import UpdnError
+from updn.metrics.references import told_answer_types
+from updn.metrics.results import ANSWER_TYPES
+from updn.metrics.rules import OWN
+from updn.metrics.slices import SLICE
+from updn.outputs import read_json, replacing, write_json
 
 if TYPE_CHECKING:
     from datasets import DatasetDict
 
 logger = logging.getLogger(__name__)
 
+# The splits of a data set, and what the user is told each time that it is loaded.
+_Loaded = tuple[dict[str, Split], list[str]]
+
+_CACHE_VERSION = 1  # Raise it with any change to what a file is read as.
 _CACHE_FROM = 20_000  # Questions. Fewer are read again in about the time that a cache would take.
+_LISTED = 20  # Bad rows that are named one by one.
+_TYPES = {"answers": pa.list_(pa.string()), "scores": pa.list_(pa.float64()), "is_rephrasing": pa.bool_()}
 
 
 def load_questions(
@@ -48,114 +63,207 @@ def load_questions(
     """
     from datasets import Dataset, DatasetDict
 
-    tables = load_tables(data, columns, openings, skip_bad=skip_bad)
-    # A fingerprint is given because `datasets` would otherwise pickle the whole table to make one.
-    return DatasetDict(
-        {name: Dataset(table, fingerprint=fingerprint(table, table.column_names[1:])) for name, table in tables.items()}
-    )
+    loaded = DatasetDict()
+    for name, split in load_splits(data, columns, skip_bad=skip_bad).items():
+        table = split.typed_by(openings).table.select(split.table.column_names) if openings else split.table
+        # A fingerprint is given because `datasets` would otherwise pickle the whole table to make one.
+        loaded[name] = Dataset(table, fingerprint=fingerprint(table, table.column_names[1:]))
+    return loaded
 
 
 def load_splits(
     data: str | Path, columns: Mapping[str, str] | None = None, *, skip_bad: bool = False
 ) -> dict[str, Split]:
     """The splits of a data set, each under the data set's own rule."""
-    return {
-        name: Split(
-            name,
-            table,
-            fact(table, "rule") or None,
-            numbered=int(fact(table, "numbered") or 0),
-            skipped=int(fact(table, "skipped") or 0),
-            types_given=bool(fact(table, "types_given")),
-            trainable=name == "train" or bool(fact(table, "whole")),
-            passed_over=fact(table, "unnamed"),
-        )
-        for name, table in load_tables(data, columns, skip_bad=skip_bad).items()
-    }
-
-
-def load_tables(
-    data: str | Path,
-    columns: Mapping[str, str] | None = None,
-    openings: Collection[str] | None = None,
-    *,
-    skip_bad: bool = False,
-) -> Tables:
-    """`load_questions`, as Arrow tables."""
-    columns = check_columns(columns or {})
+    columns = check_columns(columns)
     found = find_parts(data, Fields(columns))
-    cache = cache_folder() / "questions" / _cache_key(found, [columns, sorted(openings or ()), skip_bad])
-    if not (tables := _cached(cache)):
-        with no_collection():
-            tables = read_tables(found, columns, openings, skip_bad)
-        if found.remote or sum(map(len, tables.values())) >= _CACHE_FROM:
-            _save(tables, cache)
-            tables = _cached(cache) or tables  # Mapped, so that a column takes no memory until it is used.
+    cache = cache_folder() / "questions" / _cache_key(found, columns, skip_bad)
+    loaded = _read_cache(cache)
+    if loaded is None:
+        loaded = _read_splits(found, columns, skip_bad)
+        if found.remote or sum(map(len, loaded[0].values())) >= _CACHE_FROM:
+            _write_cache(cache, *loaded)
+            loaded = _read_cache(cache) or loaded  # Mapped, so that a column takes no memory until it is used.
             pa.default_memory_pool().release_unused()
-    for table in tables.values():
-        for note in json.loads(fact(table, "notes") or "[]"):
-            logger.warning("%s", note)
-    return {name: tables[name] for name in dict.fromkeys([*SPLIT_NAMES.values(), *sorted(tables)]) if name in tables}
+    splits, notes = loaded
+    for note in notes:
+        logger.warning("%s", note)
+    return {name: splits[name] for name in [*SPLIT_NAMES.values(), *sorted(splits)] if name in splits}
 
 
-@contextmanager
-def no_collection() -> Iterator[None]:
-    """For making millions of small objects with no cycles: collecting garbage would double the time."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
+@no_collection()
+def _read_splits(found: Found, columns: Mapping[str, str], skip_bad: bool) -> _Loaded:
+    rows = _by_split(_read_parts(found.parts, columns))
+    numbered = {name: _check_split(questions) for name, questions in rows.items()}
+    bad = [one for one in chain(*rows.values()) if one.fault]
+    good = [one for one in chain(*rows.values()) if not one.fault]
+    notes = _bad_row_notes(bad, skip_bad, bool(good)) + _set_aside_categories(good)
+
+    kept = _by_split(good)
+    basis = kept.get("train", good)
+    openings = {one.question_type for one in basis if one.question_type} - {NO_TYPE}
+    openings = openings or frequent_openings([one.question for one in basis])
+    is_all = len(kept) == 1 and not found.passed_over
+    splits = {}
+    for name, questions in kept.items():
+        splits[name] = Split(
+            name,
+            _table(questions, openings),
+            questions[0].rule,
+            numbered=numbered[name],
+            skipped=len(rows[name]) - len(questions),
+            types_given=all(one.question_type for one in questions),
+            trainable=name == "train" or (is_all and (found.single or not name.startswith("test"))),
+            passed_over=found.passed_over,
+        )
+    return _rephrasing_splits(splits) | splits, notes
 
 
-def pick_split(tables: Tables, name: str | None, data: object) -> str:
-    """The split to score: the one asked for, or else the first that has answers, test splits first."""
-    if name is not None:
-        if (split := name if name in tables else split_in(name)) is None or split not in tables:
-            raise unknown(f"split of {data}", name, tables)
-        return split
-    if len(tables) == 1:
-        return next(iter(tables))
-    unusual = tables.keys() - SPLIT_NAMES.values()  # Only the user can choose among these.
-    for split in ("test", "validation", "test-dev", "rep", "ori", *["train"] * (not unusual)):
-        if split in tables and has_answers(tables[split]):
-            return split
-        if split in tables:
-            logger.info("Passing over the %s split: it has no answers.", split)
-    fault = f"{data} has no usual test split" if unusual else f"No split of {data} has answers"
-    raise UpdnError(f"{fault}. Name one with --split: {', '.join(tables)}.")
+def _by_split(questions: list[Question]) -> dict[str, list[Question]]:
+    splits = defaultdict(list)
+    for question in questions:
+        splits[question.split].append(question)
+    return splits
 
 
-def _cache_key(found: Found, options: list[object]) -> str:
-    """A hash of the files, the options and the code that reads them, so that a cache is never stale."""
-    digest = xxhash.xxh3_128(json.dumps([options, found.unnamed, found.single], sort_keys=True).encode())
-    package = Path(__file__).parents[2]
-    for code in sorted([*package.glob("data/**/*.py"), *package.glob("metrics/*.py")]):
-        digest.update(code.read_bytes())
-    for part in found.parts:
-        for file in part.files:
-            digest.update(f"{file.label}:{file.full_path}:{part.split}:{file.version()}".encode(errors="replace"))
-    return digest.hexdigest()
+def _read_parts(parts: list[Part], columns: Mapping[str, str]) -> list[Question]:
+    """The questions of all files, with each image known by its key."""
+    questions = []
+    image_folders = {}
+    for part in parts:
+        read = read_questions(part, columns)
+        questions += read
+        if part.file.path.stem == "metadata":
+            image_folders[part.file.full_path] = read
+    # An imagefolder names each photo from the folder of its own metadata file, so two folders may use one name.
+    used = [name for read in image_folders.values() for name in {one.image_id for one in read}]
+    if len(set(used)) < len(used):
+        for path, read in image_folders.items():
+            for question in read:
+                question.image_id = str(path.parent / question.image_id)
+    names = dict.fromkeys(one.image_id for one in questions)
+    keys = dict(zip(names, image_keys(names), strict=True))
+    for question in questions:
+        question.image_id = keys[question.image_id]
+    return questions
 
 
-def _cached(cache: Path) -> Tables:
-    try:
-        return {path.stem: pa.ipc.open_file(pa.memory_map(str(path))).read_all() for path in cache.glob("*.arrow")}
-    except (OSError, pa.ArrowException):
-        shutil.rmtree(cache, ignore_errors=True)
+def _check_split(questions: list[Question]) -> int:
+    """Mark the rows that lack what the others have. If none has an id, number them and return how many they are."""
+    if any(one.answers or one.scores is not None for one in questions):
+        for question in questions:
+            if not question.answers and question.scores is None:
+                question.fault = question.fault or "no answer, though other rows of its split have one"
+    if not any(one.question_id for one in questions):
+        for number, question in enumerate(questions):
+            question.question_id = str(number)
+        return len(questions)
+    seen: dict[str, Question] = {}
+    for question in questions:
+        if question.fault:
+            continue
+        if not question.question_id:
+            question.fault = "no question id, though other rows of its split have one"
+        elif seen.setdefault(question.question_id, question) is not question:
+            raise UpdnError(
+                f"{question.where}: question id {question.question_id} is also that of "
+                f"{seen[question.question_id].where}. "
+                'If that column holds no question ids, pass --column "question_id=".'
+            )
+    return 0
+
+
+def _bad_row_notes(bad: list[Question], skip_bad: bool, others_remain: bool) -> list[str]:
+    """Refuse the bad rows or, if they may be left out, list them."""
+    if not bad:
+        return []
+    listed = [f"{one.where}: {one.fault}." for one in bad[:_LISTED]]
+    if not others_remain:
+        raise UpdnError(listed[0])
+    rows = "this row" if len(bad) == 1 else f"the {len(bad):,} bad rows"
+    if not skip_bad:
+        raise UpdnError(f"{listed[0]} Pass --skip-bad to leave out {rows}.")
+    if len(bad) > _LISTED:
+        listed.append(f"and {len(bad) - _LISTED:,} more.")
+    return ["\n  ".join([f"Left out {rows}:", *listed])]
+
+
+def _set_aside_categories(questions: list[Question]) -> list[str]:
+    """Make slices of question types that are not opening words, and say so."""
+    example = next((one.question_type for one in questions if one.question_type), None)
+    sample = questions[:: max(1, len(questions) // 1000)]
+    if not example or are_openings([(one.question, one.question_type) for one in sample if one.question_type]):
+        return []
+    for question in questions:
+        question.own[f"{OWN}question_type"] = question.question_type
+        question.question_type = None
+    return [
+        f"The data's own question types (such as {example!r}) are scored as slices. "
+        "Priors and baselines go by each question's opening words."
+    ]
+
+
+def _table(questions: list[Question], openings: Collection[str]) -> pa.Table:
+    """The questions as Arrow, with the types filled in that their file lacks, or has in another sense than VQA's."""
+    columns = {}
+    for name in "where", *COLUMNS:
+        columns[name] = pa.array(list(map(attrgetter(name), questions)), _TYPES.get(name, pa.string()))
+    for name in dict.fromkeys(name for one in questions for name in one.own):
+        kind = pa.bool_() if name.startswith(SLICE) else pa.string()
+        columns[name] = pa.array([one.own.get(name) for one in questions], kind)
+    if pc.all(pc.match_substring_regex(columns["question_id"], "^(0|-?[1-9][0-9]{0,17})$")).as_py():
+        columns["question_id"] = columns["question_id"].cast(pa.int64())
+    if columns["question_type"].null_count:
+        columns["question_type"] = columns["question_type"].fill_null(question_types(columns["question"], openings))
+    given = columns["answer_type"]
+    unusual = set(given.unique().to_pylist()) - set(ANSWER_TYPES)
+    if unusual - {None}:
+        columns[f"{OWN}answer_type"] = given
+    if unusual and (questions[0].answers or questions[0].scores is not None):
+        told = told_answer_types(columns["answers"], columns["scores"])
+        columns["answer_type"] = pc.if_else(pc.is_in(given, pa.array(ANSWER_TYPES)), given, told)
+    elif unusual:
+        columns["answer_type"] = pa.nulls(len(questions), pa.string())
+    return pa.table(columns)
+
+
+def _rephrasing_splits(splits: dict[str, Split]) -> dict[str, Split]:
+    """`ori` and `rep`, from the groups of the test or else the validation split that have both kinds of row."""
+    answered = [splits[name] for name in ("test", "validation") if name in splits and splits[name].has_answers]
+    if not answered or "ori" in splits or "rep" in splits:
         return {}
+    groups = families(answered[0].table)
+    views = {}
+    for side, name in enumerate(["ori", "rep"] if groups else []):
+        table = answered[0].table.take(sorted(row for group in groups for row in group[side]))
+        views[name] = replace(answered[0], name=name, table=table, skipped=0, trainable=False)
+    return views
 
 
-def _save(tables: Tables, cache: Path) -> None:
+def _cache_key(found: Found, columns: Mapping[str, str], skip_bad: bool) -> str:
+    files = [
+        f"{file.label}:{file.full_path}:{part.split}:{file.version()}" for part in found.parts for file in part.files
+    ]
+    key = [_CACHE_VERSION, version("updn"), columns, skip_bad, found.passed_over, found.single, files]
+    return xxhash.xxh3_128_hexdigest(json.dumps(key, sort_keys=True).encode())
+
+
+def _read_cache(cache: Path) -> _Loaded | None:
     try:
-        cache.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache.parent) as temporary:
-            (whole := Path(temporary, "tables")).mkdir()
-            for name, table in tables.items():
-                with pa.ipc.new_file(str(whole / f"{name}.arrow"), table.schema) as writer:
-                    writer.write_table(table)
-            whole.rename(cache)
-    except OSError as error:  # A read-only cache, or another process got there first.
-        logger.debug("Not caching the questions: %s", error)
+        stored, notes = read_json(cache / "splits.json")
+        splits = {}
+        for name, fields in stored.items():
+            fields["table"] = pa.ipc.open_file(pa.memory_map(str(cache / f"{name}.arrow"))).read_all()
+            splits[name] = Split(**fields)
+        return splits, notes
+    except (OSError, UpdnError, pa.ArrowException):  # There is none, or it is damaged.
+        return None
+
+
+def _write_cache(cache: Path, splits: dict[str, Split], notes: list[str]) -> None:
+    with suppress(OSError):  # The cache may be read-only.
+        for name, split in splits.items():
+            with replacing(cache / f"{name}.arrow") as stream, pa.ipc.new_file(stream, split.table.schema) as writer:
+                writer.write_table(split.table)
+        stored = {name: vars(replace(split, table=None)) for name, split in splits.items()}
+        write_json(cache / "splits.json", [stored, notes])

@@ -1,34 +1,39 @@
-"""Write predictions, and read anyone's, each matched to its question."""
+"""Write tables of predictions, and read anyone's, each matched to its question."""
 
+import codecs
+import csv
+import json
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import msgspec
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from updn.data.files import list_files
+from updn.data.image_names import ImageIndex, image_keys
 from updn.data.predictions import Predictions
 from updn.data.question_types import words_of
 from updn.data.split import Split
-from updn.data.tables.answers import parse_list
-from updn.data.tables.columns import Fields
-from updn.data.tables.loading import no_collection
-from updn.data.tables.matching import Mentions, content_codes, naming_fields, rows_by_id
-from updn.data.tables.readers import read_sheet
-from updn.data.tables.readers.json_files import records_sheet
-from updn.data.tables.readers.sheet import Sheet, or_null
-from updn.data.tables.rows import fact
-from updn.data.tables.split_names import split_in
-from updn.data.tables.writing import FORMATS, write_table
+from updn.data.tables.columns import COLUMN_NAMES, Fields, check_columns, split_in
+from updn.data.tables.readers import read_sheet, records_sheet
+from updn.data.tables.rows import parse_list
+from updn.data.tables.sheet import Sheet, no_collection
 from updn.errors import UpdnError, brief
 from updn.metrics.references import categories
+from updn.outputs import replacing
+from updn.text import spreadsheet
 
 logger = logging.getLogger(__name__)
 
 Source = str | Path | Iterable[Mapping[str, object]]  # A file, or its records.
+Mentions = dict[str, list[str]]  # What each row of a file gives as its question_id, image_id and question, if any.
+
+FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".parquet")  # Those that can be written.
 
 _COLUMN_NAMES = {
     "prediction": "prediction predictions predicted_answer predicted pred pred_answer model_answer direct_answer "
@@ -41,177 +46,242 @@ _COLUMN_NAMES = {
 }
 
 
-def write_predictions(
-    path: Path, table: pa.Table, predictions: Predictions | Sequence[str], *, ranked: bool = False
-) -> None:
+def check_format(path: str | Path) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in FORMATS:
+        raise UpdnError(f"{path}: the name must end in one of {', '.join(FORMATS)}.")
+    return suffix
+
+
+def write_table(path: Path, table: pa.Table, suffix: str | None = None) -> None:
+    """In CSV, a list is JSON, and text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    suffix = suffix or check_format(path)
+    encoder = msgspec.json.Encoder(enc_hook=str)
+    with replacing(path) as stream:
+        if suffix == ".parquet":
+            import pyarrow.parquet as pq
+
+            pq.write_table(table, stream)
+        elif suffix == ".jsonl":
+            stream.write(encoder.encode_lines(table.to_pylist()))
+        elif suffix == ".json":
+            stream.write(encoder.encode(table.to_pylist()) + b"\n")
+        else:
+            writer = csv.writer(codecs.getwriter("utf-8")(stream), delimiter="," if suffix == ".csv" else "\t")
+            writer.writerow(map(spreadsheet, table.column_names))
+            writer.writerows(map(_cell, record.values()) for record in table.to_pylist())
+
+
+def _cell(value: object) -> object:
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else spreadsheet(value)
+
+
+def write_predictions(path: Path, table: pa.Table, predictions: Predictions, *, ranked: bool = False) -> None:
     """Write `question_id` and `answer` in the format that the suffix names, or else as the official server's JSON.
 
     Args:
         ranked: Add `confidence`, `calibrated`, `top_answers` and `top_scores`.
     """
-    answers = predictions.answers if isinstance(predictions, Predictions) else predictions
-    columns = {"question_id": table["question_id"], "answer": pa.array(answers, pa.string())}
-    if ranked and isinstance(predictions, Predictions):
-        offsets = np.arange(len(table) + 1, dtype=np.int32) * predictions.ranked.shape[1]
-        columns["top_answers"] = pa.ListArray.from_arrays(offsets, pa.array(predictions.ranked.ravel(), pa.string()))
+    columns = {"question_id": table["question_id"], "answer": predictions.answers}
+    if ranked:
+        columns["top_answers"] = predictions.ranked.tolist()
         if predictions.scores is not None:
             scores = predictions.scores.astype(np.float64).round(6)
-            columns["top_scores"] = pa.ListArray.from_arrays(offsets, scores.ravel())
-            columns |= {"confidence": scores[:, 0], "calibrated": np.full(len(table), predictions.calibrated)}
+            columns["top_scores"] = scores.tolist()
+            columns["confidence"] = scores[:, 0]
+            columns["calibrated"] = [predictions.calibrated] * len(table)
     write_table(path, pa.table(columns), None if path.suffix.lower() in FORMATS else ".json")
 
 
-def load_predictions(
-    source: Source, table: pa.Table, split: str = "", columns: Mapping[str, str] | None = None
-) -> Predictions:
-    """The prediction for each row of `table`, which is the split of that name. `columns` are the data's."""
-    return match_predictions(source, table, split, columns)[0]
-
-
+@no_collection()
 def read_predictions(source: Source, split: Split, columns: Mapping[str, str] | None = None) -> Predictions:
     """The prediction for each row of a split. `columns` are the data's."""
-    found, extra = match_predictions(source, split.table, split.name, columns)
-    return replace(found, extra=extra)
-
-
-def match_predictions(
-    source: Source, table: pa.Table, split: str = "", columns: Mapping[str, str] | None = None
-) -> tuple[Predictions, int]:
-    """`load_predictions`, with the number of predictions that are for other questions."""
-    fields = naming_fields(columns, _COLUMN_NAMES, ("prediction",), "prediction")
-    with no_collection():
-        sheet = _read(source, fields)
-    found = {key: names[0] for key, names in fields.match(sheet.columns).items()}
+    fields = Fields(usual=naming_columns(columns) | _COLUMN_NAMES, needed=("prediction",), bare="prediction")
+    sheet = _read(source, fields)
+    found = {key: names[0] for key, names in sheet.found.items()}
+    sheet.refuse_bad_rows()
     if "prediction" not in found:
-        sheet.require_whole()
         raise UpdnError(
             f'{sheet.label}: expected records such as {{"question_id": 1, "answer": "yes"}}, or a column called '
             f"`prediction` or `answer`. It has {', '.join(list(sheet.columns)[:30]) or 'nothing'}."
         )
-    answers, mentions = sheet.text(found["prediction"]), Mentions.of(sheet, fields)
-    if (
-        found["prediction"].lower() != "prediction"
-    ):  # There, `updn predict` leaves a gap for a row that it can't answer.
-        sheet.flag(answers.is_null(), 'no answer; expected {"question_id": ..., "answer": "..."}')
-    sheet.require_whole()
-    wanted = np.ones(len(sheet), bool)
+    # In a column called `prediction`, `updn predict` leaves a gap for a row that it can't answer.
+    values = sheet.values(found["prediction"])
+    if None in values and found["prediction"].lower() != "prediction":
+        where = sheet.wheres()[values.index(None)]
+        raise UpdnError(f'{where}: no answer; expected {{"question_id": ..., "answer": "..."}}.')
+    extra = len(sheet) - len(split)
+
     if "split" in found:  # The output for a whole table, whose splits may share ids.
-        values, codes = categories(sheet.text(found["split"]))
-        if (mine := np.array([split_in(value) == split for value in values])[codes]).any():
-            wanted = mine
-    chosen = _choose(sheet, mentions, wanted, table, f"the {split} split" if split else "the data")
-    if "prompt" in found and mentions.questions is None and fact(table, "numbered"):
-        _check_prompts(sheet, found["prompt"], chosen, table)
-    texts, codes = categories(answers.take(chosen))
-    if "" in texts:
-        logger.info("%s predictions are empty, and count as wrong.", f"{(codes == texts.index('')).sum():,}")
-    return _with_scores(np.array(texts, object)[codes, None], sheet, found, chosen), len(sheet) - len(table)
+        texts = sheet.texts(found["split"])
+        spellings = {text for text in set(texts) if split_in(text) == split.name}
+        if spellings:
+            sheet = sheet.take([row for row, text in enumerate(texts) if text in spellings])
+    mentions = mentions_in(sheet)
+    sheet = _matched(sheet, mentions, split)
+    if "prompt" in found and "question" not in mentions and split.numbered:
+        held = map(_holds, sheet.texts(found["prompt"]), split.table["question"].to_pylist())
+        _refuse_mismatches(sheet, split, list(held))
+
+    answers = sheet.texts(found["prediction"])
+    sheet.refuse_bad_rows()
+    if "" in answers:
+        logger.info("%s predictions are empty, and count as wrong.", f"{answers.count(''):,}")
+    ranked, scores = _ranking(sheet, found, np.array(answers, object)[:, None])
+    calibrated = sheet.texts(found.get("calibrated"))[0].lower() == "true"
+    return Predictions(ranked, scores, calibrated and scores is not None, extra=extra)
+
+
+def _holds(prompt: str, question: str) -> bool:
+    """A prompt holds its question, and often an instruction too."""
+    return not prompt or " ".join(words_of(question)) in " ".join(words_of(prompt))
 
 
 def _read(source: Source, fields: Fields) -> Sheet:
     if not isinstance(source, str | Path):
         records = [dict(record) if isinstance(record, Mapping) else record for record in source]
-        return records_sheet("The list of predictions", "record", [(records, np.arange(len(records)) + 1)], fields)
-    if len(files := list_files(source)) != 1:
+        return records_sheet("The list of predictions", records, fields)
+    files = list_files(source)
+    if len(files) != 1:
         raise UpdnError(f"{source}: expected one file of predictions.")
     sheet = read_sheet(files[0], fields)
-    for name in sheet.columns if sheet.delimiter else ():  # Undo what keeps a spreadsheet from running a cell.
-        if pc.any(pc.starts_with(sheet.columns[name], "'")).as_py():
-            sheet.columns[name] = pc.replace_substring_regex(sheet.columns[name], r"^'(\s*[-=+@])", r"\1")
+    if sheet.delimiter:  # Undo what keeps a spreadsheet from running a cell.
+        for name, cells in sheet.columns.items():
+            sheet.columns[name] = [
+                re.sub(r"^'(?=\s*[-=+@])", "", cell) if cell and "'" in cell else cell for cell in cells
+            ]
     return sheet
 
 
-def _choose(sheet: Sheet, mentions: Mentions, wanted: np.ndarray, table: pa.Table, name: str) -> np.ndarray:
-    """For each of the table's rows, that of the sheet with its prediction."""
-    numbered = int(fact(table, "numbered") or 0)
-    carries = mentions.images is not None or mentions.questions is not None
-    if mentions.ids is None and not carries:
-        raise UpdnError(f"{sheet.label}: no question_id, image or question tells which question each answer is for.")
-    mine, theirs = content_codes(table, mentions) if carries else (None, None)
-    by_content = mentions.ids is None or (numbered and mentions.images is not None and mentions.questions is not None)
-    if mentions.ids is None or by_content:
-        assert mine is not None and theirs is not None
-        if (mentions.images is None or mentions.questions is None) and len(np.unique(mine)) < len(mine):
-            raise UpdnError(
-                f"{sheet.label} has no question_id, and what it has does not tell the questions of {name} apart. "
-                "Give each prediction its question_id, or both its image and its question."
-            )
-        rows = _in_turn(mine, np.where(wanted, theirs, -1))
-    else:
-        rows = np.where(wanted, rows_by_id(table, mentions.ids), -1)
+def _ranking(sheet: Sheet, found: Mapping[str, str], best: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The ranked answers and their scores, as far as the sheet has them in our own form."""
 
-    counts = np.bincount(rows[rows >= 0], minlength=len(table))
-    strays = np.flatnonzero(wanted & (rows < 0))
-    if (counts != 1).any() or (
-        numbered and not by_content and len(strays) and not _are_rows(mentions, wanted, numbered)
-    ):
-        own = table["where" if by_content else "question_id"]
-        faults = [
-            (kind, np.flatnonzero(bad), own) for kind, bad in (("missing", counts == 0), ("repeated", counts > 1))
-        ]
-        faults.append(("unknown", strays, sheet.wheres() if by_content else mentions.ids))
-        counted = [f"{len(bad):,} {kind} (such as {names[int(bad[0])]})" for kind, bad, names in faults if len(bad)]
-        advice = (
-            f" The data has no question ids, so its rows count as 0 to {numbered - 1}, and the predictions must have "
-            "exactly those. Otherwise give both files ids, or give each prediction its image and its question."
-        )
-        raise UpdnError(
-            f"{sheet.label} does not match the {len(table):,} questions of {name}: {', '.join(counted)}."
-            + advice * bool(numbered and not by_content)
-        )
-    chosen = np.zeros(len(table), np.int64)
-    chosen[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
-    if mine is not None and theirs is not None and len(wrong := np.flatnonzero(theirs[chosen] != mine)):
-        raise _mismatch(sheet, chosen, table, wrong)
-    return chosen
-
-
-def _are_rows(mentions: Mentions, wanted: np.ndarray, count: int) -> bool:
-    """Whether the ids are exactly 0 to `count` - 1, as when the table has lost rows since it was numbered."""
-    rows = rows_by_id(pa.table({"question_id": np.arange(count)}), mentions.ids)[wanted]
-    return np.array_equal(np.sort(rows), np.arange(count))
-
-
-def _in_turn(mine: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """For each of `theirs`, the place of the same code in `mine`, or -1. Repeats pair off in their order."""
-    order, other = np.argsort(mine, kind="stable"), np.argsort(theirs, kind="stable")
-    ordered, codes = mine[order], theirs[other]
-    places = np.searchsorted(ordered, codes) + np.arange(len(codes)) - np.searchsorted(codes, codes)
-    found = places < np.searchsorted(ordered, codes, "right")
-    rows = np.full(len(theirs), -1)
-    rows[other[found]] = order[places[found]]
-    return rows
-
-
-def _mismatch(sheet: Sheet, chosen: np.ndarray, table: pa.Table, wrong: Sequence[int] | np.ndarray) -> UpdnError:
-    row = table.slice(wrong[0], 1).to_pylist()[0]
-    return UpdnError(
-        f"{sheet.where(chosen[wrong[0]])} has the id of {row['where']} ({row['question']!r}, image {row['image_id']}), "
-        f"but another image or question. {len(wrong):,} of the predictions differ so. "
-        "They are for other data or, if that column only names things another way, it should be removed."
-    )
-
-
-def _check_prompts(sheet: Sheet, column: str, chosen: np.ndarray, table: pa.Table) -> None:
-    """A prompt holds its question, and often an instruction too."""
-    pairs = zip(table["question"].to_pylist(), sheet.text(column).take(chosen).to_pylist(), strict=True)
-    held = [not prompt or " ".join(words_of(question)) in " ".join(words_of(prompt)) for question, prompt in pairs]
-    if not all(held):
-        raise _mismatch(sheet, chosen, table, np.flatnonzero(~np.array(held)))
-
-
-def _with_scores(best: np.ndarray, sheet: Sheet, found: Mapping[str, str], chosen: np.ndarray) -> Predictions:
     def matrix(key: str, kind: type) -> np.ndarray:
         values = [parse_list(value) if isinstance(value, str) else value for value in sheet.values(found[key])]
-        return np.array([values[row] for row in chosen], kind).reshape(len(chosen), -1)
+        return np.array(values, kind).reshape(len(sheet), -1)
 
-    ranked, scores = best, None
+    scores = None
     try:
         if "confidence" in found:
-            scores = or_null(sheet.text(found["confidence"])).cast(pa.float64()).fill_null(0).to_numpy()[chosen, None]
-        if "top_answers" in found and np.array_equal((top := matrix("top_answers", object))[:, :1], best):
-            ranked, scores = top, matrix("top_scores", float).reshape(top.shape) if "top_scores" in found else None
+            scores = np.array([float(text or 0) for text in sheet.texts(found["confidence"])])[:, None]
+        if "top_answers" in found:
+            top = matrix("top_answers", object)
+            if np.array_equal(top[:, :1], best):
+                return top, matrix("top_scores", float).reshape(top.shape) if "top_scores" in found else None
     except (ValueError, TypeError, SyntaxError, RecursionError) as error:  # Another program's columns of these names.
         logger.info("Passing over the scores in %s (%s).", sheet.label, brief(error))
-    calibrated = "calibrated" in found and sheet.text(found["calibrated"])[0].as_py() in ("true", "True", "TRUE")
-    return Predictions(ranked, scores, calibrated and scores is not None)
+    return best, scores
+
+
+# Which question a row of another file is about: by its id, or else by its image and its words.
+
+
+def naming_columns(columns: Mapping[str, str] | None) -> dict[str, str]:
+    """The usual names of the columns that tell a question. The data's own names for them are tried first."""
+    own = {key: name.replace(" ", "") for key, name in check_columns(columns).items()}
+    return {key: f"{own.get(key, '')} {COLUMN_NAMES[key]}" for key in ("question_id", "image_id", "question", "split")}
+
+
+def mentions_in(sheet: Sheet) -> Mentions:
+    mentions = {key: sheet.ids(sheet.column(key)) for key in ("question_id", "image_id", "question")}
+    sheet.refuse_bad_rows()
+    return {key: values for key, values in mentions.items() if any(values) or not len(sheet)}
+
+
+def matching_codes(split: Split, mentions: Mentions, by_id: bool) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each question of the split, and one for each mention. They are equal for the same question."""
+    if by_id:
+        return _codes(split.table["question_id"].cast(pa.string()), mentions["question_id"])
+    ours = theirs = np.zeros(1, np.int64)  # Without their words, all questions are alike.
+    if "question" in mentions:
+        ours, theirs = _codes(split.table["question"], mentions["question"])
+        if not np.isin(ours, theirs).all():
+            plain = _plain_questions(split.table["question"].to_pylist())
+            ours, theirs = _codes(pa.chunked_array([plain]), _plain_questions(mentions["question"]))
+    if "image_id" in mentions:
+        our_images, their_images = _codes(split.table["image_id"], _images_meant(mentions["image_id"], split.image_ids))
+        return ours << 32 | our_images, theirs << 32 | their_images  # One number for the two.
+    return ours, theirs
+
+
+def _codes(ours: pa.ChunkedArray, theirs: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    codes = categories(pa.chunked_array([*ours.chunks, theirs], pa.string()))[1]
+    return codes[: len(ours)], codes[len(ours) :]
+
+
+def _images_meant(names: list[str], known: list[str]) -> list[str]:
+    """The key of the image that each name means. One that is named exactly is not meant by another name too."""
+    distinct = list(dict.fromkeys(names))
+    keys = dict(zip(distinct, image_keys(distinct), strict=True))
+    unclaimed = set(known) - set(keys.values())
+    if unclaimed:
+        exact = set(known)
+        others = [name for name in distinct if keys[name] not in exact]
+        for name, position in zip(others, ImageIndex(known, "the questions").resolve(others), strict=True):
+            if isinstance(position, int) and position >= 0 and known[position] in unclaimed:
+                keys[name] = known[position]
+    return [keys[name] for name in names]
+
+
+def _plain_questions(questions: list[str]) -> list[str]:
+    """Without their case, spacing and final mark."""
+    return [" ".join(unicodedata.normalize("NFC", text.casefold()).split()).rstrip("?？. ") for text in questions]
+
+
+def _matched(sheet: Sheet, mentions: Mentions, split: Split) -> Sheet:
+    """The rows that have the predictions for the split's questions, in the order of those."""
+    if not mentions:
+        raise UpdnError(f"{sheet.label}: no question_id, image or question tells which question each answer is for.")
+    has_both = "image_id" in mentions and "question" in mentions
+    by_id = "question_id" in mentions and not (split.numbered and has_both)
+    ours, theirs = matching_codes(split, mentions, by_id)
+    if not by_id and not has_both and len(np.unique(ours)) < len(ours):
+        raise UpdnError(
+            f"{sheet.label} has no question_id, and what it has does not tell the questions of the {split.name} split "
+            "apart. Give each prediction its question_id, or both its image and its question."
+        )
+    rows = _with_turns(theirs).get_indexer(_with_turns(ours))  # It is -1 where there is none.
+    unknown = ~np.isin(np.arange(len(sheet)), rows)
+    repeated = np.isin(ours, theirs[unknown]) & by_id
+    unknown &= ~np.isin(theirs, ours[repeated])
+
+    by_row_number = by_id and split.numbered
+    are_other_rows = False
+    if by_row_number and unknown.any():  # The split may have lost rows since it was numbered.
+        are_other_rows = sorted(mentions["question_id"]) != sorted(map(str, range(split.numbered)))
+    if rows.min() < 0 or repeated.any() or are_other_rows:
+        our_names = split.table["question_id" if by_id else "where"]
+        their_names = mentions["question_id"] if by_id else sheet.wheres()
+        faults = ("missing", rows < 0, our_names), ("repeated", repeated, our_names), ("unknown", unknown, their_names)
+        counts = [f"{bad.sum():,} {kind} (such as {names[bad.argmax()]})" for kind, bad, names in faults if bad.any()]
+        message = (
+            f"{sheet.label} does not match the {len(split):,} questions of the {split.name} split: {', '.join(counts)}."
+        )
+        if by_row_number:
+            message += (
+                f" The data has no question ids, so its rows count as 0 to {split.numbered - 1}, and the predictions "
+                "must have exactly those. Otherwise give both files ids, or give each prediction its image and its "
+                "question."
+            )
+        raise UpdnError(message)
+    matched = sheet.take(rows.tolist())
+    if by_id and len(mentions) > 1:
+        ours, theirs = matching_codes(split, mentions, by_id=False)
+        _refuse_mismatches(matched, split, (ours == theirs[rows]).tolist())
+    return matched
+
+
+def _with_turns(codes: np.ndarray) -> pd.MultiIndex:
+    """Each code, and how often it has come before. A question that is asked twice so takes two predictions."""
+    return pd.MultiIndex.from_arrays([codes, pd.Series(codes).groupby(codes).cumcount()])
+
+
+def _refuse_mismatches(sheet: Sheet, split: Split, agreeing: list[bool]) -> None:
+    if not all(agreeing):
+        row = agreeing.index(False)
+        asked = split.table.slice(row, 1).to_pylist()[0]
+        raise UpdnError(
+            f"{sheet.wheres()[row]} has the id of {asked['where']} ({asked['question']!r}, image {asked['image_id']}), "
+            f"but another image or question. {agreeing.count(False):,} of the predictions differ so. "
+            "They are for other data or, if that column only names things another way, it should be removed."
+        )

@@ -10,7 +10,7 @@ import torch
 from helpers import flags, python
 from safetensors.torch import load_file
 from torch import nn
-from transformers import AutoModelForVisualQuestionAnswering
+from transformers import AutoModelForVisualQuestionAnswering, pipeline
 
 import updn
 from updn import UpdnError
@@ -273,6 +273,34 @@ def test_only_a_class_that_is_saved_needs_a_file(mine, quick, tmp_path):
         updn.train(**quick, objective=objective, output=name)
     torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("same", "bce")))
     assert not (tmp_path / "same" / "plugins").exists()
+
+
+def test_the_running_scripts_encoder_is_refused_however_it_is_named(mine):
+    script = mine.with_name("script.py")
+    ending = """
+if __name__ == "__main__":
+    from updn.modeling import create_model
+
+    for variant in Bag, "__main__:Bag", f"{__file__}:Bag":
+        try:
+            create_model(variant, ["yes", "no"], {"name": "some", "width": 8})
+        except ValueError as error:
+            print(error)
+"""
+    script.write_text(BAG + ending)
+    assert python(script).stdout.count("Move it to the top level of a file") == 3
+
+
+def test_a_grounded_plugin_opens_in_the_installed_pipeline(mine, quick, checkpoints):
+    chosen = {"variant": f"{mine}:Mean", "features": checkpoints / "shared", "set": quick["set"] | {"grounded": True}}
+    updn.train(**quick | chosen, output="run")
+    asked = str(checkpoints / "photos" / "0.png"), "What color is the ball?"
+    (expected,) = updn.ask("run", *asked, trust_remote_code=True)
+    (found,) = pipeline("updn-vqa", model="run", trust_remote_code=True, device="cpu")(*asked, top_k=1)
+    assert found["answer"] == expected["answers"][0]["answer"]
+    assert found["score"] == pytest.approx(expected["answers"][0]["score"], abs=0.02)
+    with pytest.raises(ValueError, match="trust_remote_code=True"):
+        pipeline("updn-vqa", model="run", device="cpu")
 
 
 def test_classes_and_installed_modules_are_plugins_too(mine, quick, tmp_path, monkeypatch):

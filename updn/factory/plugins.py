@@ -55,7 +55,8 @@ def load_plugin(spec: Spec) -> Plugin:
         try:
             code = class_code(spec)
         except UpdnError:  # The rest of the script may change freely.
-            return Plugin(spec, f"plugin.py:{name}", {"plugin.txt": repr(_outline(vars(spec), set()))})
+            outline = [_outline(vars(cls), set()) for cls in spec.__mro__ if cls.__module__ == spec.__module__]
+            return Plugin(spec, f"plugin.py:{name}", {"plugin.txt": repr(outline)})
         return Plugin(spec, f"{next(iter(code.files))}:{name}", code.files, code)
     source = spec.rpartition(":")[0]
     with blaming_plugins():

@@ -47,15 +47,15 @@ class Code(NamedTuple):
             return modules[stem]
 
         def import_neighbour(
-            name: str, scope: Any = None, local: Any = None, names: Sequence[str] = (), level: int = 0
+            name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
         ) -> Any:
             module = _full_name(name, level, self.package)
             parent, _, stem = module.rpartition(".")
-            if parent == self.package and f"{stem}.py" in self.files and (names or not parent):
+            if parent == self.package and f"{stem}.py" in self.files and (fromlist or not parent):
                 return run_file(stem)
-            if module == self.package and names and all(f"{one}.py" in self.files for one in names):
-                return SimpleNamespace(**{one: run_file(one) for one in names})
-            return builtins.__import__(name, scope, local, names, level)
+            if module == self.package and fromlist and all(f"{one}.py" in self.files for one in fromlist):
+                return SimpleNamespace(**{one: run_file(one) for one in fromlist})
+            return builtins.__import__(name, globals, locals, fromlist, level)
 
         main = sys.modules.get(MODULE_PREFIX + self.id)
         if main and main.__plugin__ == self:
@@ -68,8 +68,18 @@ class Code(NamedTuple):
 
     def save_class(self, name: str) -> dict[str, Any]:
         """How a config names a class of the main file."""
+        script = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve()
+        if script == self.folder / next(iter(self.files)):
+            raise _needs_file(name)
         self.run()
         return {"name": name, "id": self.id, "package": self.package, "files": list(self.files)}
+
+
+def _needs_file(name: str) -> UpdnError:
+    return UpdnError(
+        f"{name} is saved with the model, so it can't be defined in the running script, a notebook or a function. "
+        "Move it to the top level of a file of its own, and import it from there."
+    )
 
 
 def _full_name(module: str, level: int, package: str) -> str:
@@ -96,17 +106,14 @@ def read_files(path: Path, package: str, is_neighbour: Callable[[str], bool], fi
 
 def read_code(path: Path, package: str = "") -> Code:
     files = read_files(path, package, lambda name: name.rpartition(".")[0] == package, {})
-    return Code(hashlib.sha256(repr(files).encode()).hexdigest()[:16], files, package, path.parent)
+    return Code(hashlib.sha256(repr(files).encode()).hexdigest()[:16], files, package, path.parent.resolve())
 
 
 def class_code(cls: type) -> Code:
     """The file that defines a class, as it is now."""
     module: Any = sys.modules.get(cls.__module__)
     if cls.__module__ == "__main__" or not hasattr(module, "__file__") or not hasattr(module, cls.__qualname__):
-        raise UpdnError(
-            f"{cls.__name__} is saved with the model, so it can't be defined in the running script, a notebook or a "
-            "function. Move it to the top level of a file of its own, and import it from there."
-        )
+        raise _needs_file(cls.__name__)
     return read_code(Path(module.__file__), module.__package__ or "")
 
 

@@ -27,7 +27,6 @@ class Variant:
     rate = 1e-3  # The learning rate in the default recipe,
     pretrained_rate = 0.05  # the multiple of it for layers from another checkpoint,
     paper_rate = 2e-4  # and the rate in the recipe `encoders-paper`.
-    rephrasings_recipe = "butd"  # What the rephrasings paper trained it with.
 
     @property
     def model_class(self) -> Any:
@@ -54,7 +53,6 @@ class BertVariant(Variant):
 class LxmertVariant(BertVariant):
     rate = 1e-4
     pretrained_rate = 0.5
-    rephrasings_recipe = "lxmert"
 
 
 _SUM = {"pooling": "sum"}

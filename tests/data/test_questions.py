@@ -95,6 +95,13 @@ def test_vqa_cp(version, tmp_path):
         load_questions(tmp_path)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_official_files_that_an_editor_saved(encoding, tmp_path):
+    for kind, content in zip(("questions", "annotations"), official(ROWS), strict=True):
+        write(tmp_path / f"train_{kind}.json", json.dumps(content, ensure_ascii=False).encode(encoding))
+    assert plain(load_questions(tmp_path)["train"]) == EXPECTED
+
+
 def test_rephrasings_with_colliding_ids(tmp_path):
     rows = [
         {"question_id": 1, "image_id": 5, "question": "Is it red?", "answers": ["yes"] * 10},
@@ -205,6 +212,8 @@ def test_mapped_columns_splits_and_groups(tmp_path):
         ("a.csv", "image,question,answer,split\n1,a,b,later\n", "line 2: the split must be"),
         ("a.csv", b"\0\1\2 no text", "not text in UTF-8"),
         ("a.csv", f"image,question,answer\n1,{'a' * 10_001},b\n", "line 2: the question is over the limit"),
+        ("a.csv", f"image,question,answer\n1,a,{'b' * 10_001}\n", "line 2: an id or an answer is over the limit"),
+        ("a.json", [{"image": 1, "question": "a", "answers": ["b"] * 1001}], "over the limit of 1,000 answers"),
         ("a.csv", "image,question,answer\n1,,b\n2,,b\n", "line 2: the question is empty"),
         (
             "a.json",

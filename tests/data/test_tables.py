@@ -168,6 +168,8 @@ def test_a_group_makes_rephrasings_only_when_that_is_said(tmp_path):
     text = "image,question,answer,group\n1,Why?,a,p1\n1,How?,b,p1\n"
     assert one(tmp_path, text, "is_rephrasing") == [False, False] and one(tmp_path, text, "own_group") == ["p1"] * 2
     assert one(tmp_path, text, "is_rephrasing", columns={"group": "group"}) == [False, True]
+    with pytest.raises(UpdnError, match="line 3: the question is empty"):
+        one(tmp_path, text.replace("How?", ""), columns={"group": "group"})
 
 
 @pytest.mark.parametrize(
@@ -246,6 +248,12 @@ def test_a_question_that_is_asked_twice_takes_two_predictions_in_order(tmp_path)
     assert (found.answers, found.extra) == (["x", "w", "y"], 1)
     with pytest.raises(UpdnError, match=r"1 missing \(such as .*line 4\)"):
         read_predictions(records[:2], split)
+
+
+def test_a_gap_in_a_dataframe_is_no_prediction(tmp_path):
+    split = load_splits(write(tmp_path, {"a.csv": row("a")}))["train"]
+    with pytest.raises(UpdnError, match="record 1: no answer"):
+        read_predictions([{"question_id": 0, "answer": np.nan}], split)
 
 
 def test_predictions_for_a_whole_table_are_told_apart_by_their_split(tmp_path):

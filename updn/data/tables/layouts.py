@@ -167,12 +167,14 @@ class _Annotation(msgspec.Struct, gc=False):
 def _official_records(file: SourceFile, key: str, record: Any) -> list[Any]:
     """The records of a file, which VQA-CP gives as a bare list and the others under `key`."""
     kind = list[record] | msgspec.defstruct(key, [(key, list[record])])
-    text = file.text()
     try:
         try:
-            content = msgspec.json.decode(text, type=kind)
-        except msgspec.DecodeError:  # The slower reader takes more, and names the line of what it doesn't.
-            content = msgspec.convert(parse_json(text, file.label), kind)
+            content = msgspec.json.decode(file.read(), type=kind)
+        except (
+            msgspec.DecodeError,
+            UnicodeError,
+        ):  # The slower reader takes more, and names the line of what it doesn't.
+            content = msgspec.convert(parse_json(file.text(), file.label), kind)
     except msgspec.ValidationError as error:
         raise UpdnError(f"{file.label}: not in the official layout ({error}).") from None
     return getattr(content, key, content)

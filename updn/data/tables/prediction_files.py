@@ -106,10 +106,9 @@ def read_predictions(source: Source, split: Split, columns: Mapping[str, str] | 
             f"`prediction` or `answer`. It has {', '.join(list(sheet.columns)[:30]) or 'nothing'}."
         )
     # In a column called `prediction`, `updn predict` leaves a gap for a row that it can't answer.
-    values = sheet.values(found["prediction"])
-    if None in values and found["prediction"].lower() != "prediction":
-        where = sheet.wheres()[values.index(None)]
-        raise UpdnError(f'{where}: no answer; expected {{"question_id": ..., "answer": "..."}}.')
+    gaps = np.flatnonzero(pd.Series(sheet.values(found["prediction"]), dtype=object).isna())
+    if len(gaps) and found["prediction"].lower() != "prediction":
+        raise UpdnError(f'{sheet.wheres()[gaps[0]]}: no answer; expected {{"question_id": ..., "answer": "..."}}.')
     extra = len(sheet) - len(split)
 
     if "split" in found:  # The output for a whole table, whose splits may share ids.

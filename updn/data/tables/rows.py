@@ -106,10 +106,11 @@ def _fault(question: Question, layout: Layout) -> str | None:
         return "the question is empty"
     if len(question.answers) > MAX_ANSWERS:
         return f"over the limit of {MAX_ANSWERS:,} answers"
-    for text in question.question, question.question_id, question.image_id, *question.answers:
-        if len(text) > MAX_TEXT:
-            what = "the question" if text is question.question else "an id or an answer"
-            return f"{what} is over the limit of {MAX_TEXT:,} characters"
+    if len(question.question) > MAX_TEXT:
+        return f"the question is over the limit of {MAX_TEXT:,} characters"
+    texts = [question.question_id, question.image_id, *question.answers]
+    if len("".join(texts)) > MAX_TEXT and max(map(len, texts)) > MAX_TEXT:  # The first test is much the quicker.
+        return f"an id or an answer is over the limit of {MAX_TEXT:,} characters"
     return None
 
 
@@ -128,7 +129,7 @@ def _add_groups(questions: list[Question], sheet: Sheet, columns: dict[str, str]
             if question.is_rephrasing:
                 referred.add(key)
         elif question.group:
-            question.is_rephrasing = key in seen
+            question.is_rephrasing = key in seen and question.question != ""  # An empty one stays a bad row.
             seen.add(key)
     for question in questions:
         if not question.group and (question.image_id, question.question_id) in referred:

@@ -24,7 +24,6 @@ from updn.data.tables.readers import read_sheet, records_sheet
 from updn.data.tables.rows import parse_list
 from updn.data.tables.sheet import Sheet, no_collection
 from updn.errors import UpdnError, brief
-from updn.metrics.references import categories
 from updn.outputs import replacing
 from updn.text import spreadsheet
 
@@ -182,7 +181,8 @@ def naming_columns(columns: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def mentions_in(sheet: Sheet) -> Mentions:
-    mentions = {key: sheet.ids(sheet.column(key)) for key in ("question_id", "image_id", "question")}
+    keys = sheet.found.keys() & {"question_id", "image_id", "question"}
+    mentions = {key: sheet.ids(sheet.column(key)) for key in sorted(keys)}
     sheet.refuse_bad_rows()
     return {key: values for key, values in mentions.items() if any(values) or not len(sheet)}
 
@@ -204,7 +204,8 @@ def matching_codes(split: Split, mentions: Mentions, by_id: bool) -> tuple[np.nd
 
 
 def _codes(ours: pa.ChunkedArray, theirs: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    codes = categories(pa.chunked_array([*ours.chunks, theirs], pa.string()))[1]
+    both = pa.concat_arrays([*ours.chunks, pa.array(theirs, pa.string())])
+    codes = both.dictionary_encode().indices.to_numpy().astype(np.int64)
     return codes[: len(ours)], codes[len(ours) :]
 
 

@@ -83,11 +83,13 @@ class Sheet:
         if name is None:
             return [""] * len(self)
         values = self.values(name)
-        if set(map(type, values)) != {str}:
+        kinds = set(map(type, values))
+        if not kinds.isdisjoint(NESTED):
             for row, value in enumerate(values):
                 if isinstance(value, NESTED):
                     self.faults.setdefault(row, f"{name} must be text or a number")
-            values = list(map(text_of, values))
+        if kinds != {str}:
+            values = list(map(str if kinds == {int} else text_of, values))
         return list(map(str.strip, values))
 
     def ids(self, name: str | None) -> list[str]:

@@ -16,17 +16,15 @@ import numpy as np
 import pyarrow as pa
 from tabulate import tabulate
 
+from updn.data.inputs import GivenPhotos
 from updn.data.photos import Photos
 from updn.data.tables.loading import load_splits
 from updn.data.training_splits import pick_split
 from updn.devices import resolve_device, resolve_precision
-from updn.errors import UpdnError
 from updn.inference.answerer import Request, rows_by_image
-from updn.inference.image_sources import GivenPhotos
 from updn.inference.loading import open_answerer
-from updn.metrics.accuracy import categories
+from updn.metrics.accuracy import References, categories
 from updn.metrics.intervals import accuracy_interval
-from updn.metrics.references import References
 from updn.text import COCO_MARK, COCO_NOTE
 
 OTHERS = ["Salesforce/blip-vqa-base", "HuggingFaceTB/SmolVLM-256M-Instruct"]
@@ -60,8 +58,7 @@ def main() -> None:
     split = pick_split(load_splits(options.data), options.split, options.data)
     table = sample(split.table, options.photos)
     ids, codes = categories(table["image_id"])
-    found = zip(ids, Photos(options.images).find(ids), strict=True)
-    photos = GivenPhotos({image: photo if isinstance(photo, UpdnError) else photo.read() for image, photo in found})
+    photos = GivenPhotos({photo.key: photo.read() for photo in Photos(options.images).find(ids, skip_bad=False)})
     precision = resolve_precision(options.precision, resolve_device(options.device))
     answerers = [open_answerer(name, options.device, precision) for name in (options.run, *options.others)]
 

@@ -21,7 +21,7 @@ from updn.data.split import Split
 from updn.data.tables.loading import load_splits
 from updn.devices import resolve_device, resolve_precision
 from updn.factory.creation import create_model
-from updn.inference.ranking import rank
+from updn.inference.updn_answerer import rank
 
 TRAIN_QUESTIONS, VALIDATION_QUESTIONS, IMAGES = 443_757, 214_354, 123_287
 

@@ -20,7 +20,7 @@ from updn.data.split import Split
 from updn.data.vocabulary import SoftTargets
 from updn.factory.creation import create_model
 from updn.training.feed import Feed
-from updn.training.objectives.choosing import make_objective
+from updn.training.objectives.base import make_objective
 from updn.training.step import Loss, Step
 
 COLORS = {"red": (220, 30, 30), "green": (30, 160, 60), "blue": (30, 60, 220)}

@@ -26,7 +26,7 @@ def test_an_existing_file_needs_overwrite_unless_it_is_ours(file):
         assert check_output(file, signs=[sign], inputs=[file.parent]) == file
 
 
-@pytest.mark.parametrize("way", ["same", "ours", "folder", "list", "link", "link in folder", "hard link", "dots"])
+@pytest.mark.parametrize("way", ["same", "ours", "folder", "link", "link in folder", "hard link", "dots"])
 def test_an_input_is_never_replaced(way, file, tmp_path):
     (tmp_path / "link").symlink_to(file)
     (tmp_path / "other").write_text("x")
@@ -34,7 +34,6 @@ def test_an_input_is_never_replaced(way, file, tmp_path):
     os.link(file, tmp_path / "hard")
     output, source = {
         "folder": (file, tmp_path),
-        "list": (file, [str(file)]),
         "link": (tmp_path / "link", file.parent),
         "link in folder": (file.parent / "link", file.parent),
         "hard link": (tmp_path / "hard", file),

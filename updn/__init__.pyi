@@ -1,7 +1,7 @@
 from .api import run_study as run_study
 from .api import train as train
 from .data.changing_priors import split_changing_priors as split_changing_priors
-from .data.features.opening import build_features as build_features
+from .data.features.building import build_features as build_features
 from .data.features.store import FeatureStore as FeatureStore
 from .data.tables.loading import load_questions as load_questions
 from .demo.shapes import run_demo as run_demo
@@ -10,7 +10,7 @@ from .evaluation.compare import compare as compare
 from .evaluation.scoring import evaluate as evaluate
 from .evaluation.scoring import score as score
 from .factory.creation import describe_variants as describe_variants
-from .factory.loading import load_model as load_model
+from .factory.creation import load_model as load_model
 from .hub_cards.publishing import push_to_hub as push_to_hub
 from .inference.app import launch_app as launch_app
 from .inference.ask import ask as ask

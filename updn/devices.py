@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError, require_known
 from updn.modeling.extractors import has_bf16
 from updn.options import DEVICES, PRECISIONS
 from updn.processes import processes
@@ -13,8 +13,7 @@ from updn.processes import processes
 
 def resolve_device(name: str = "auto") -> torch.device:
     """The device that `--device` names. Under `accelerate launch`, each process gets its own GPU."""
-    if name not in DEVICES:
-        raise unknown("device", name, DEVICES)
+    require_known("device", DEVICES, name)
     if name not in ("auto", "cpu") and not torch.get_device_module(name).is_available():
         raise UpdnError(f"PyTorch finds no {name} device on this machine. Pass --device cpu, or leave it out.")
     state = processes()
@@ -27,8 +26,7 @@ def resolve_device(name: str = "auto") -> torch.device:
 
 def resolve_precision(precision: str, device: torch.device) -> str:
     """ "auto" is bf16 where the hardware has it, fp16 on other CUDA GPUs, and fp32 elsewhere."""
-    if precision not in PRECISIONS:
-        raise unknown("precision", precision, PRECISIONS)
+    require_known("precision", PRECISIONS, precision)
     if precision != "auto":
         return precision
     if has_bf16(device):

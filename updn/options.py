@@ -7,11 +7,11 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError, require_known
 from updn.metrics.rules import RULES
+from updn.sources import Source
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
 PRECISIONS = ("auto", "bf16", "fp16", "fp32")
@@ -23,7 +23,6 @@ _COLUMNS = "the column that holds a field; repeatable"
 _OVERWRITE = "replace an earlier output"
 _ANSWERS = "choose among these answers alone"
 
-Source = str | Path
 Arguments = ParamSpec("Arguments")
 Chosen = TypeVar("Chosen")
 Result = TypeVar("Result")
@@ -65,10 +64,6 @@ def takes(
     return decorate
 
 
-def each(sources: Source | Sequence[Source]) -> list[Source]:
-    return [sources] if isinstance(sources, Source) else list(sources)
-
-
 @dataclass
 class Options:
     """Bad values are refused before any work. Options of the same name follow the same rule in every command."""
@@ -79,8 +74,8 @@ class Options:
             flag = "--" + one.name.replace("_", "-")
             if value is None:
                 continue
-            if "choices" in one.metadata and value not in one.metadata["choices"]:
-                raise unknown(one.name, value, one.metadata["choices"])
+            if "choices" in one.metadata:
+                require_known(one.name, one.metadata["choices"], value)
             if one.name in ("limit", "epochs", "batch_size") and value < 1:
                 raise UpdnError(f"{flag} must be at least 1.")
             if one.name in ("examples", "workers") and value < 0:

@@ -3,19 +3,26 @@
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import xxhash
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from updn.errors import UpdnError, brief
+from updn.sources import local_path
 
 
 def content_hash(content: bytes) -> str:
     """A hash that stays the same when Git or Windows changes a file's line ends."""
     return xxhash.xxh3_64_hexdigest(content.replace(b"\r\n", b"\n"))
+
+
+def json_hash(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
 def is_ours(path: Path, signs: Collection[bytes | str]) -> bool:
@@ -59,7 +66,7 @@ def check_output(
     ours = is_ours(path, signs)
     # A file of ours may lie in a folder that is read, as a report does in its study's.
     places = [path] if ours else [path, folder, *folder.resolve().parents, *path.resolve().parents]
-    if any(source.samefile(place) for source in _existing(inputs) for place in places):
+    if any(source.samefile(place) for source in filter(None, map(local_path, inputs)) for place in places):
         raise UpdnError(f"{option} would overwrite {path}, which is an input. Choose another file.")
     if not (overwrite or ours):
         raise UpdnError(f"{path} exists. Choose another {option}, or pass --overwrite.")
@@ -80,13 +87,12 @@ def check_folder(path: Path, kind: str, marker: str, overwrite: bool, begun: boo
         raise UpdnError(f"{path} exists and is not a {kind}. Choose a new or empty folder as --output.")
 
 
-def _existing(inputs: Iterable[object]) -> Iterator[Path]:
-    """Those that are local paths. Others are Hub names, or tables and photos in memory."""
-    for one in inputs:
-        if isinstance(one, list | tuple):
-            yield from _existing(one)
-        elif isinstance(one, str | os.PathLike) and os.path.exists(os.path.expanduser(one)):  # noqa: PTH110, PTH111
-            yield Path(one).expanduser()
+def only_writer(lock: Path, refusal: str) -> AcquireReturnProxy:
+    """Hold a lock file for the length of a `with` block, unless another process does."""
+    try:
+        return FileLock(lock, timeout=0).acquire()
+    except Timeout:
+        raise UpdnError(refusal) from None
 
 
 @contextmanager
@@ -105,6 +111,14 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A hidden folder in which to write an output whole, for `replace_files`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as temporary:
+        yield Path(temporary)
 
 
 def replace_files(

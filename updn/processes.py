@@ -13,7 +13,7 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
 
-from updn.errors import UpdnError
+from updn.errors import UpdnError, attempt
 
 T = TypeVar("T")
 Job = TypeVar("Job")
@@ -54,12 +54,7 @@ def on_main(work: Callable[[], T]) -> T:
     if state.num_processes == 1:
         return work()
     group = _patient_group()
-    outcome: list[T | UpdnError | None] = [None]
-    if state.is_main_process:
-        try:
-            outcome = [work()]
-        except UpdnError as error:
-            outcome = [error]
+    outcome = [attempt(work) if state.is_main_process else None]
     torch.distributed.broadcast_object_list(outcome, group=group)
     if isinstance(outcome[0], UpdnError):
         raise outcome[0]

@@ -2,9 +2,9 @@
 
 import itertools
 import os
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,10 +13,11 @@ import torch
 from helpers import photo
 
 from updn import FeatureStore, UpdnError, build_features
+from updn.data.batches import CPU
 from updn.data.features.extraction import stream_regions
-from updn.data.features.opening import open_features, require_unchanged
 from updn.data.files import SourceFile
-from updn.data.photos import Photos
+from updn.data.inputs import DataInputs
+from updn.data.photos import PhotoFile, Photos
 from updn.modeling.extractors import RegionExtractor
 
 
@@ -39,7 +40,11 @@ def decoded(monkeypatch):
 
 @pytest.fixture
 def opened(folder, checkpoints):
-    return lambda **options: open_features(None, folder, [], extractor=str(checkpoints / "vision"), **options)
+    def store(only=None, skip_bad=False):
+        names = [photo.key for photo in Photos(folder).files] if only is None else list(map(str, only))
+        return DataInputs(images=folder, skip_bad=skip_bad).store(names, None, CPU, str(checkpoints / "vision"))
+
+    return store
 
 
 def edit(path, n):
@@ -126,7 +131,7 @@ def test_skipped_images_have_reasons_and_no_stand_in(way, folder, opened, checkp
     only = ["a/x", "y", *reasons]
     if way == "features":
         build_features(folder, tmp_path / "store", str(checkpoints / "vision"), skip_bad=True)
-        opened = lambda **options: open_features(tmp_path / "store", None, [], **options)  # noqa: E731
+        opened = lambda only, **how: DataInputs(features=tmp_path / "store", **how).store(only, None, CPU)  # noqa: E731
     store = opened(only=only, skip_bad=True)
     assert (store.rows(only) >= 0).tolist() == [True, True] + [False] * 5
     assert all(reason in store.why_missing(name) for name, reason in reasons.items())
@@ -136,18 +141,6 @@ def test_skipped_images_have_reasons_and_no_stand_in(way, folder, opened, checkp
         opened(only=["y", "a/y"], skip_bad=True)
         with pytest.raises(UpdnError, match="not a photo"):
             opened(only=["y", "a/y"])
-
-
-def test_an_edited_photo_or_a_rebuilt_store_is_noticed(folder, opened, checkpoints, tmp_path):
-    store = opened(only=[1, 2])
-    edit(folder / "3.bmp", 7)
-    (folder / "1.bmp").unlink()
-    require_unchanged(store.path, store.digest, shutil.copytree(folder, tmp_path / "moved"))
-    edit(folder / "2.bmp", 8)
-    with pytest.raises(UpdnError, match=r"1 of the run's photos have changed since, such as .*2\.bmp"):
-        require_unchanged(store.path, store.digest, folder)
-    with pytest.raises(UpdnError, match="rebuilt"):
-        require_unchanged(store.path, opened(only=[2]).digest)
 
 
 def test_a_latin_1_file_name(folder, checkpoints, tmp_path):
@@ -176,7 +169,13 @@ class GpuStandIn:
 
 def test_a_gpu_gets_bounded_batches_that_are_decoded_ahead():
     gpu, numbers, error = GpuStandIn(), itertools.count(), UpdnError("bad")
-    stream = stream_regions(gpu, ((str(n), error if n == 2 else n) for n in numbers))
+
+    def read(number):
+        if number == 2:
+            raise error
+        return number
+
+    stream = stream_regions(gpu, (PhotoFile(str(n), str(n), partial(read, n)) for n in numbers))
     found = [one if one is error else one.features.item() for one in itertools.islice(stream, 10)]
     stream.close()
     assert found == [0, 1, error, *range(3, 10)] and set(gpu.batches) == {3, 4} and next(numbers) < 60
@@ -188,4 +187,4 @@ def test_running_out_of_gpu_memory_names_what_helps(monkeypatch):
 
     monkeypatch.setattr(GpuStandIn, "__call__", fail)
     with pytest.raises(UpdnError, match="--device cpu"):
-        list(stream_regions(GpuStandIn(), [("0", 0)]))
+        list(stream_regions(GpuStandIn(), [PhotoFile("0", "0", int)]))

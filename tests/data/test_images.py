@@ -74,12 +74,12 @@ def test_a_name_finds_its_image(files, name, expected):
     ],
 )
 def test_no_photo_is_guessed_or_stands_for_two(files, names, message):
-    with pytest.raises(UpdnError, match=message):
-        ImageIndex(image_keys(files.split()), "photos").positions(image_keys(names.split()))
+    error, *_ = ImageIndex(image_keys(files.split()), "photos").resolve(image_keys(names.split()))
+    assert isinstance(error, UpdnError) and message in str(error)
 
 
 def test_spellings_of_one_name_share_its_image():
-    assert ImageIndex(["x", "café"], "photos").positions(["café", NFD, "images/Café.jpg", "y"]) == [1, 1, 1, -1]
+    assert ImageIndex(["x", "café"], "photos").resolve(["café", NFD, "images/Café.jpg", "y"]) == [1, 1, 1, -1]
 
 
 @pytest.mark.parametrize("form", ["folder", "zip", "two folders", "two zips"])
@@ -96,7 +96,7 @@ def test_photos_are_found_by_path(form, tmp_path):
         sources = [shutil.make_archive(source, "zip", source) for source in sources]
     *found, unclear, missing = Photos(sources).find(["test/0.png", "train/0.png", "copy.png", "né.png", "0.png", 5])
     assert [photo.read() for photo in found] == [b"test", b"train", b"copy", b"x"]
-    assert "could be" in str(unclear) and "no photo for image 5" in str(missing)
+    assert unclear.missing and "could be" in unclear.stamp and "no photo for image 5" in missing.stamp
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -106,7 +106,7 @@ def test_one_splits_folder_does_not_stand_in_for_another(zipped, tmp_path):
     photos = Photos(shutil.make_archive(source.parent, "zip", source.parent) if zipped else source.parent)
     for name in "0.png", "cats/0.png", "data/train/cats/0.png", "images/cats/0.png":
         assert photos.find([name])[0].read() == b"train"
-    assert "has no photo" in str(photos.find(["test/cats/0.png"])[0])
+    assert "has no photo" in photos.find(["test/cats/0.png"])[0].stamp
 
 
 def test_embedded_photos_are_found_and_never_stale(tmp_path):

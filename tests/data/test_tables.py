@@ -12,10 +12,11 @@ import pytest
 from helpers import write_jsonl
 
 from updn import UpdnError
+from updn.data.inputs import DataInputs
+from updn.data.predictions import read_predictions
 from updn.data.tables.loading import load_splits
-from updn.data.tables.prediction_files import read_predictions
-from updn.data.tables.raw import read_raw_table
 from updn.data.training_splits import read_run_splits
+from updn.inference.tables import read_raw_table
 
 HEADER = "image,question,answer\n"
 
@@ -41,7 +42,7 @@ def row(answer):
 
 
 def answers_by_split(data, columns=None):
-    splits = read_run_splits(str(data), columns=columns)
+    splits = read_run_splits(DataInputs(str(data), column=columns))
     return {name: [answers[0] for answers in split.table["answers"].to_pylist()] for name, split in splits.items()}
 
 
@@ -83,7 +84,7 @@ def test_a_zips_name_gives_its_split(tmp_path):
 def test_nothing_is_trained_on_by_guess(files, message, tmp_path):
     write(tmp_path, files)
     with pytest.raises(UpdnError, match=message):
-        read_run_splits(str(tmp_path))
+        read_run_splits(DataInputs(str(tmp_path)))
 
 
 def test_split_columns(tmp_path):
@@ -277,7 +278,7 @@ def test_bad_rows_are_refused_or_left_out_and_listed(tmp_path, caplog):
 def test_a_raw_table_keeps_every_row_and_column(tmp_path):
     raw = read_raw_table(write(tmp_path, {"a.csv": BAD}))
     assert raw.table.column_names == ["image", "question", "answer"] and raw.images == ["1", "2", "3", "", "5", "6"]
-    assert sorted(raw.faults) == [1, 2, 3] and raw.where[1].endswith("line 4")
+    assert sorted(raw.faults) == [1, 2, 3]
     rows = [
         {"n": n, "photo": "a.jpg", "query": "Why?", "tags": [{"a": n}], "set": s} for n, s in enumerate(["val", "test"])
     ]

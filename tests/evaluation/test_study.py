@@ -163,6 +163,7 @@ def test_an_edited_photo_is_noticed(world, checkpoints, tmp_path):
     plan = ONE | {"images": photos, "extractor": checkpoints / "vision", "data": str(world.data)}
     updn.run_study(plan, tmp_path / "out")
     photo(200).save(photos / "unused.png")
+    (photos / "60.png").unlink()  # What is gone has not changed.
     assert updn.run_study(plan, tmp_path / "out", dry_run=True)["planned"][0]["state"] == "finished"
     photo(62).save(photos / "61.png")
     with pytest.raises(UpdnError, match=r"61\.png"):

@@ -11,9 +11,9 @@ from helpers import photo
 from PIL import Image
 
 import updn
+from updn.data.inputs import GivenPhotos
 from updn.inference.answerer import Request
 from updn.inference.hub_models import INSTRUCTION, MAX_NEW_TOKENS, HubAnswerer, tidy_answer
-from updn.inference.image_sources import GivenPhotos
 from updn.inference.loading import open_answerer
 
 QUESTIONS = ["What color is the cup?", "Is it red?", "How many of the hat are there here?"]

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from updn import UpdnError
 from updn.data.vocabulary import SoftTargets, answer_vocabulary
 from updn.metrics import METRIC_PATH, VqaAccuracy, normalize_answer, question_accuracy, vqa_accuracy
+from updn.metrics.accuracy import References, told_answer_types
 from updn.metrics.normalization import WORDS, fold_answer, tidy
-from updn.metrics.references import References, told_answer_types
 
 
 @pytest.mark.parametrize("name", ["edge-cases", "model-predictions"])

@@ -9,12 +9,11 @@ from helpers import write_jsonl
 import updn
 from updn import UpdnError
 from updn.cli import display
-from updn.data.predictions import Predictions
+from updn.data.predictions import Predictions, read_predictions, write_predictions
 from updn.data.tables.loading import load_splits
-from updn.data.tables.prediction_files import read_predictions, write_predictions
 from updn.data.vocabulary import answer_vocabulary
 from updn.metrics import question_accuracy
-from updn.metrics.references import References
+from updn.metrics.accuracy import References
 from updn.metrics.rules import VQA_VS_SETS
 
 ROWS = [

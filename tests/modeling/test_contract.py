@@ -7,8 +7,8 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForVisualQuestionAnswering, AutoProcessor
 
 from updn.configuration import VARIANTS
+from updn.factory.families import head_setup
 from updn.factory.fine_tuning import retarget
-from updn.factory.grounding import head_setup
 from updn.inference.shortcuts import computing, device_optimizations
 
 pytestmark = pytest.mark.parametrize("variant", [*VARIANTS, "gat+grounded", "sbert+grounded"])

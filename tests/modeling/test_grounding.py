@@ -11,9 +11,9 @@ from helpers import ANSWERS, TINY, photo, records, tiny_model, write_jsonl
 from safetensors.torch import load_file
 
 import updn
+from updn.factory.creation import load_model
+from updn.factory.families import EMBEDDINGS_CACHE
 from updn.factory.fine_tuning import with_new_answers
-from updn.factory.grounding import EMBEDDINGS_CACHE
-from updn.factory.loading import load_model
 from updn.modeling.extractors import RegionExtractor, extractor_origin
 from updn.modeling.processor import TextTower
 

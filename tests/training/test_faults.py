@@ -76,7 +76,7 @@ def test_a_signal_saves_the_step_and_changed_settings_are_refused(
     assert "Stopped after step 15 of 33" in cli("train", *flags(**settings, output=tmp_path), fails=True)
     with pytest.raises(UpdnError, match="seed was 0, not 1; epochs was 3, not 4"):
         updn.train(**settings | {"seed": 1, "epochs": 4}, output=tmp_path)
-    with pytest.raises(UpdnError, match="features has other content"):
+    with pytest.raises(UpdnError, match="features was made-up, not vision; store has other content"):
         updn.train(**settings | {"features": settings["features"].parent / "extracted"}, output=tmp_path)
     updn.train(**settings, output=tmp_path)
     assert len(steps) == 33 and (tmp_path / "model.safetensors").read_bytes() == unbroken

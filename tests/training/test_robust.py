@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_map_only
 import updn
 from updn.data.batches import Examples, RegionSource
 from updn.data.tables.loading import load_splits
+from updn.factory.creation import load_model
 from updn.factory.fine_tuning import with_new_answers
-from updn.factory.loading import load_model
 from updn.training.objectives.robust import within_types
 from updn.training.recipes import Recipe
 

@@ -11,7 +11,7 @@ from updn import FeatureStore, UpdnError, VqaCollator
 from updn.data import batches
 from updn.data.batches import Examples, RegionSource
 from updn.data.tables.loading import load_splits
-from updn.inference import ranking
+from updn.inference import updn_answerer
 from updn.training import Recipe
 from updn.training import step as steps
 from updn.training.loop import epoch_order
@@ -156,13 +156,13 @@ def test_undoing_restores_old_tensors_and_zeroes_new_ones():
 @families
 def test_prediction_equals_one_plain_batch(parts, monkeypatch):
     model, examples, batch = parts
-    monkeypatch.setattr(ranking, "_CHUNK", 25)
-    monkeypatch.setattr(ranking, "_BATCH", 8)
+    monkeypatch.setattr(updn_answerer, "_CHUNK", 25)
+    monkeypatch.setattr(updn_answerer, "_BATCH", 8)
     model.answer_layer.bias.data -= model(**batch).logits.mean(0).detach()
-    best, found = model(**batch).logits.detach().max(1), ranking.rank(model, examples, "fp32")
+    best, found = model(**batch).logits.detach().max(1), updn_answerer.rank(model, examples, "fp32")
     assert found.answers == [ANSWERS[index] for index in best.indices] and len(set(found.answers)) > 2
     np.testing.assert_allclose(found.scores[:, 0], best.values.sigmoid(), atol=1e-5)
-    assert set(ranking.rank(model, examples, "fp32", among=[3, 4]).ranked.flatten()) == {"yes", "no"}
+    assert set(updn_answerer.rank(model, examples, "fp32", among=[3, 4]).ranked.flatten()) == {"yes", "no"}
 
 
 def test_running_out_of_memory_names_what_helps(parts, monkeypatch):
@@ -173,7 +173,7 @@ def test_running_out_of_memory_names_what_helps(parts, monkeypatch):
 
     monkeypatch.setattr(model.head, "forward", full)
     with pytest.raises(UpdnError, match=r"ran out of memory\. Pass --device cpu"):
-        ranking.rank(model, examples, "fp32")
+        updn_answerer.rank(model, examples, "fp32")
 
 
 @pytest.mark.parametrize("by_image", [False, True])

@@ -4,6 +4,7 @@ import argparse
 import json
 from collections.abc import Callable, Collection
 from dataclasses import MISSING, Field, fields
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from updn import options
@@ -76,14 +77,6 @@ COMMANDS = {
 _NUMBERS: dict[Any, type] = {int: int, int | None: int, float: float, float | None: float}
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"updn {version('updn')}")
-        parser.exit()
-
-
 class _Pairs(argparse.Action):
     """Collects repeated NAME=VALUE options into a dict. A metavar that ends in VALUE reads numbers, true and null."""
 
@@ -107,7 +100,7 @@ def _value(text: str) -> object:
 def build_parser() -> argparse.ArgumentParser:
     """An option that is not given is left out of the result, so that the dataclass's own default applies."""
     parser = argparse.ArgumentParser("updn", description="Train, compare and publish visual question answering models.")
-    parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="print the version")
+    parser.add_argument("--version", action="version", version=f"updn {version('updn')}", help="print the version")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
         sub = subparsers.add_parser(

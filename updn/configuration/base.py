@@ -37,6 +37,11 @@ class VqaConfig(PreTrainedConfig):
         if self.plugin:  # Whatever its own config class is, this type leads the Auto classes to the plug-in.
             self.model_type = PLUGIN_TYPE
 
+    @property
+    def answer_list(self) -> list[str]:
+        """In the order of the logits."""
+        return [self.id2label[place] for place in range(self.num_labels)]
+
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"model_type": self.model_type}
 

@@ -4,10 +4,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-from updn.errors import unknown
-
-ENCODERS_PAPER = "question-encoders"
-REPHRASINGS_PAPER = "rephrasings"
+from updn.errors import require_known
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Variant:
 
     @property
     def paper_tables(self) -> dict[str, list[int]]:
-        tables = {ENCODERS_PAPER: list(self.tables), REPHRASINGS_PAPER: [1] if self.ori else []}
+        tables = {"question-encoders": list(self.tables), "rephrasings": [1] if self.ori else []}
         return {paper: numbers for paper, numbers in tables.items() if numbers}
 
 
@@ -100,6 +97,5 @@ VARIANTS = {variant.name: variant for variant in _TABLE}
 
 
 def get_variant(name: str) -> Variant:
-    if name not in VARIANTS:
-        raise unknown("variant", name, VARIANTS)
+    require_known("variant", VARIANTS, name)
     return VARIANTS[name]

@@ -1,6 +1,5 @@
 """Gather batches straight from the token arrays and the feature store."""
 
-import logging
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,10 +11,8 @@ from torch import Tensor
 
 from updn.data.features.store import FeatureStore
 from updn.errors import UpdnError
-from updn.metrics.references import categories
+from updn.metrics.accuracy import categories
 from updn.modeling.processor import UpdnProcessor
-
-logger = logging.getLogger(__name__)
 
 CPU = torch.device("cpu")
 _UPLOAD_BYTES = 1 << 28  # At a time, so that the host holds no second copy of the store.

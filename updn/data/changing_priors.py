@@ -3,25 +3,25 @@
 import json
 import logging
 import random
-import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypedDict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from updn.data.question_types import words_of
-from updn.data.rephrasings import leaders
-from updn.data.split import Split
+from updn.data.split import Split, Splits
 from updn.data.tables.finding import UNFINISHED
 from updn.data.tables.loading import load_splits
 from updn.errors import UpdnError
-from updn.metrics.priors import answer_shares, top_answers
+from updn.metrics.priors import answer_priors
+from updn.metrics.results import percent
 from updn.metrics.slices import SLICE
-from updn.outputs import check_folder, check_output, replace_files, write_json
+from updn.options import SplitOptions, takes
+from updn.outputs import check_folder, check_output, replace_files, staging, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -31,65 +31,33 @@ _KEEP = 0.2  # Of each answer's and each question type's questions, the share th
 _UNSEEN_WORDS = 0.05  # Of a group's words, the share that moving it may take out of training altogether.
 
 
-class Shift(TypedDict):
-    """How far the priors moved, and how well training covers the test. Shares are in percent."""
-
-    train: int
-    test: int
-    prior_distance: float
-    prior_accuracy_train: float
-    prior_accuracy_test: float
-    answers_covered: float
-    words_covered: float
-
-
-class SplitReport(Shift):
-    format_version: int
-    seed: int
-    random_split: Shift
-
-
-def split_changing_priors(
-    data: str | Path,
-    output: str | Path,
-    *,
-    test_share: float = 1 / 3,
-    seed: int = 0,
-    columns: Mapping[str, str] | None = None,
-    overwrite: bool = False,
-    skip_bad: bool = False,
-) -> SplitReport:
+@takes(SplitOptions)
+def split_changing_priors(options: SplitOptions) -> dict[str, Any]:
     """Write `train.jsonl`, `test.jsonl` and a report, `split.json`, which is also returned."""
-    output = Path(output).expanduser()
-    if not 0 < test_share < 1:
+    data = options.data
+    output = Path(options.output).expanduser()
+    if not 0 < options.test_share < 1:
         raise UpdnError("--test-share must be between 0 and 1.")
-    check_folder(output, "split", _REPORT, overwrite, begun=(output / UNFINISHED).is_file())
+    check_folder(output, "split", _REPORT, options.overwrite, begun=(output / UNFINISHED).is_file())
     for name in "train", "test":
         check_output(output / f"{name}.jsonl", overwrite=True, inputs=[data])
-    pooled = _pooled(load_splits(data, columns, skip_bad=skip_bad), data)
-    answers = np.array(top_answers(pooled.references), object)
-    in_test = _choose_test(pooled.table, answers, test_share, seed)
+    pooled = _pooled(load_splits(data, options.columns, skip_bad=options.skip_bad), data)
+    in_test = _choose_test(pooled, options.test_share, options.seed)
     if not in_test.any():
         raise UpdnError(f"{data} has too few questions, or too few repeated answers, for its priors to be changed.")
-    shuffled = np.random.default_rng(seed).permutation(in_test)
-    report: SplitReport = {
-        "format_version": SPLIT_VERSION,
-        "seed": seed,
-        **_shift(pooled, answers, in_test),
-        "random_split": _shift(pooled, answers, shuffled),
-    }
-    output.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=output) as staged:
-        for name, rows in ("train", ~in_test), ("test", in_test):
-            _write(pooled.table.filter(rows), Path(staged, f"{name}.jsonl"))
-        write_json(Path(staged, _REPORT), report)
+    report = {"format_version": SPLIT_VERSION, "seed": options.seed} | _shift(pooled, in_test)
+    report["random_split"] = _shift(pooled, np.random.default_rng(options.seed).permutation(in_test))
+    with staging(output) as staged:
+        _write(pooled.table.filter(~in_test), staged / "train.jsonl")
+        _write(pooled.table.filter(in_test), staged / "test.jsonl")
+        write_json(staged / _REPORT, report)
         (output / UNFINISHED).touch()
-        replace_files(Path(staged), output, _REPORT)
+        replace_files(staged, output, _REPORT)
         (output / UNFINISHED).unlink()
     return report
 
 
-def _pooled(splits: dict[str, Split], data: object) -> Split:
+def _pooled(splits: Splits, data: object) -> Split:
     """All questions that have answers, each once."""
     answered = []
     for split in splits.values():
@@ -100,7 +68,7 @@ def _pooled(splits: dict[str, Split], data: object) -> Split:
     if not answered:
         raise UpdnError(f"{data} has no answers to split by.")
     table = pa.concat_tables([split.table.drop_columns("question_id") for split in answered], promote_options="default")
-    all_ids = [value for split in answered for value in split.table["question_id"].to_pylist()]
+    all_ids = [value for split in answered for value in split.values("question_id")]
     first: dict[tuple[str, object], int] = {}  # `ori` and `rep` may repeat rows of another split.
     for row, key in enumerate(zip(table["where"].to_pylist(), all_ids, strict=True)):
         first.setdefault(key, row)
@@ -131,23 +99,24 @@ class _Remaining:
         return unseen <= _UNSEEN_WORDS * taken.total()
 
 
-def _choose_test(table: pa.Table, top: np.ndarray, share: float, seed: int) -> np.ndarray:
+def _choose_test(split: Split, share: float, seed: int) -> np.ndarray:
     """Move whole (type, answer) groups to the test in random order, as long as training still covers them."""
-    kinds = table["question_type"].to_pylist()
+    kinds = split.values("question_type")
+    top = split.references.top_answers
     groups: dict[tuple[str, str], list[int]] = {}
-    for row, first in enumerate(leaders(table)):  # A rephrasing goes where its original goes.
+    for row, first in enumerate(split.leaders):  # A rephrasing goes where its original goes.
         groups.setdefault((kinds[first], top[first]), []).append(row)
     order = [groups[key] for key in sorted(groups)]
     random.Random(seed).shuffle(order)
 
     types = _Remaining([[kind] for kind in kinds])
     answers = _Remaining([[answer] for answer in top])
-    words = _Remaining(list(map(words_of, table["question"].to_pylist())))
-    in_test = np.zeros(len(table), bool)
-    room = share * len(table)
+    words = _Remaining(list(map(words_of, split.values("question"))))
+    in_test = np.zeros(len(split), bool)
+    room = share * len(split)
     for keep_types in True, False:  # A whole type leaves training only if the test can't be filled otherwise.
         for rows in order:
-            if in_test[rows[0]] or len(rows) > room + 0.05 * len(table) or room <= 0:
+            if in_test[rows[0]] or len(rows) > room + 0.05 * len(split) or room <= 0:
                 continue
             if answers.keeps_enough(rows) and words.loses_few(rows) and (types.keeps_enough(rows) or not keep_types):
                 in_test[rows] = True
@@ -157,15 +126,16 @@ def _choose_test(table: pa.Table, top: np.ndarray, share: float, seed: int) -> n
     return in_test
 
 
-def _shift(pooled: Split, answers: np.ndarray, in_test: np.ndarray) -> Shift:
+def _shift(pooled: Split, in_test: np.ndarray) -> dict[str, Any]:
+    """How far the priors moved, and how well training covers the test. Shares are in percent."""
+    answers = pooled.references.top_answers
     train = pooled.take(~in_test)
     test = pooled.take(in_test)
-    test_types = test.table["question_type"].to_pylist()
-    before = answer_shares(train.table["question_type"].to_pylist(), answers[~in_test], kept=None)
-    after = answer_shares(test_types, answers[in_test], kept=None)
+    before = answer_priors(train.table["question_type"], answers[~in_test], kept=None)
+    after = answer_priors(test.table["question_type"], answers[in_test], kept=None)
     overlap = sum(
         count * min(share, before.get(kind, {}).get(answer, 0))
-        for kind, count in Counter(test_types).items()
+        for kind, count in Counter(test.values("question_type")).items()
         for answer, share in after[kind].items()
     )
     priors = train.own_priors()
@@ -173,15 +143,15 @@ def _shift(pooled: Split, answers: np.ndarray, in_test: np.ndarray) -> Shift:
         "train": len(train),
         "test": len(test),
         "prior_distance": 100 * (1 - overlap / len(test)),  # Total variation within a type, averaged over the test.
-        "prior_accuracy_train": 100 * float(replace(train, priors=priors).baselines["prior"].mean()),
-        "prior_accuracy_test": 100 * float(replace(test, priors=priors).baselines["prior"].mean()),
+        "prior_accuracy_train": percent(replace(train, priors=priors).baselines["prior"]),
+        "prior_accuracy_test": percent(replace(test, priors=priors).baselines["prior"]),
         "answers_covered": _covered(answers[in_test], set(answers[~in_test])),
         "words_covered": _covered(_words(test), set(_words(train))),
     }
 
 
 def _words(split: Split) -> list[str]:
-    return words_of(" ".join(split.table["question"].to_pylist()))
+    return words_of(" ".join(split.values("question")))
 
 
 def _covered(values: Collection[str], known: set[str]) -> float:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from updn.data.tables.columns import SPLIT_NAMES
-from updn.errors import UpdnError
+from updn.data.columns import SPLIT_NAMES
+from updn.errors import UpdnError, attempt
 
 # Formats that can't be read are listed too, so that they are reported and not passed over.
 PHOTO_SUFFIXES = frozenset(
@@ -17,20 +17,15 @@ PHOTO_SUFFIXES = frozenset(
 
 _NUMBERED = re.compile(r"(coco_[a-z-]+\d{4}_)?0*(\d+)", re.IGNORECASE | re.ASCII)
 _SUFFIX = rf"(?:\.(?i:{'|'.join(sorted(suffix[1:] for suffix in PHOTO_SUFFIXES))}))"
-_ORDINARY = re.compile(rf"((?:[\w-]++/)*+)([\w-]++){_SUFFIX}?", re.ASCII)  # It needs no tidying.
 # Python keeps the bytes of a file name that is not UTF-8 as surrogates. They are read as Latin-1.
 _LATIN_1 = {0xDC00 + byte: byte for byte in range(128, 256)}
 
 
 def image_key(name: str | int) -> str:
     """What identifies an image: its path without the suffix. Digits are a number, and so is a whole COCO name."""
-    ordinary = _ORDINARY.fullmatch(str(name))
-    if ordinary:
-        folder, stem = ordinary.groups()
-    else:
-        *folders, file = _parts(name)
-        folder = "/".join([*folders, ""])
-        stem = _stem(file)
+    *folders, file = _parts(name)
+    folder = "/".join([*folders, ""])
+    stem = _stem(file)
     numbered = _NUMBERED.fullmatch(stem)
     if not numbered:
         return folder + stem
@@ -187,12 +182,9 @@ class ImageIndex:
         found: dict[str | int, int | UpdnError] = {}
         claims = defaultdict(list)
         for name in dict.fromkeys(names):
-            try:
-                found[name] = position = self.find(name)
+            found[name] = position = attempt(self.find, name)
+            if isinstance(position, int) and position >= 0:
                 claims[position].append(name)
-            except UpdnError as error:
-                found[name] = error
-        claims.pop(-1, None)
         for position, rivals in claims.items():
             for name in rivals:
                 for other in rivals:
@@ -203,15 +195,6 @@ class ImageIndex:
                         )
                         break
         return [found[name] for name in names]
-
-    def positions(self, names: Iterable[str | int]) -> list[int]:
-        """`resolve`, raising the first error."""
-        positions = []
-        for found in self.resolve(names):
-            if isinstance(found, UpdnError):
-                raise found
-            positions.append(found)
-        return positions
 
 
 def _closeness(wanted: _Name, key: _Name) -> tuple[bool, ...]:

@@ -4,20 +4,21 @@ import json
 import os
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import xxhash
 
 from updn.cache import Cache, cache_folder
+from updn.data.columns import check_columns
 from updn.data.files import SourceFile, list_files
 from updn.data.image_names import PHOTO_SUFFIXES, ImageIndex, image_keys, is_split_folder
-from updn.data.tables.columns import check_columns
+from updn.data.tables.finding import hub_files
+from updn.data.tables.readers import embedded_photos
 from updn.errors import UpdnError
-from updn.outputs import replacing
-
-Sources = str | Path | Sequence[str | Path]
+from updn.outputs import json_hash, replacing
+from updn.sources import Source, each, local_path
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class PhotoFile:
     where: str  # How messages name it.
     read: Callable[[], bytes]  # Any thread may call it.
     stamp: str | None = None  # What changes with the content, for a photo that is not a file of its own.
+    missing: bool = False  # Whether no photo was found for the name. `stamp` then says why.
 
     def state(self) -> str:
         """A text that any edit changes, even one that keeps the file's size and date. Empty if there is no file."""
@@ -52,28 +54,22 @@ class Photos:
 
     Args:
         columns: For embedded images, `{"image_id": column}` if that has an unusual name.
-        files: The `source_files` of each source, if they have been listed already.
     """
 
-    def __init__(
-        self,
-        sources: Sources,
-        columns: Mapping[str, str] | None = None,
-        files: Sequence[Sequence[SourceFile]] | None = None,
-    ):
-        sources = each_source(sources)
+    def __init__(self, sources: Source | Sequence[Source], columns: Mapping[str, str] | None = None):
+        sources = each(sources)
         self.label = ", ".join(map(str, sources))
         places = [str(Path(source).expanduser().absolute()) for source in sources]
-        self.digest = _digest(places)  # Of where they are, not what they hold.
+        self.digest = json_hash(places)  # Of where they are, not what they hold.
         plain: dict[str, SourceFile] = {}
         embedded = []
-        for source, listed in zip(sources, files or map(source_files, sources), strict=True):
-            found = photo_files(listed)
+        for source in sources:
+            found = photo_files(source_files(source))
             if not found:
                 raise UpdnError(f"{source}: no photos here.")
             for file in found:
                 if file.suffix == ".parquet":
-                    embedded += _embedded(file, check_columns(columns or {}))
+                    embedded += _embedded(file, check_columns(columns))
                 else:
                     plain[file.label] = file
         keys = image_keys(distinct_paths(plain.values()))
@@ -92,14 +88,23 @@ class Photos:
     def _same(self, position: int, other: int) -> bool:
         return self.files[position].read() == self.files[other].read()
 
-    def find(self, names: Iterable[str | int]) -> list[PhotoFile | UpdnError]:
-        """Each name's photo, or the error that says why it has none. Pass all of a data set's names at once."""
-        names = list(names)
-        photos: list[PhotoFile | UpdnError] = []
+    def find(self, names: Collection[str], skip_bad: bool = True) -> list[PhotoFile]:
+        """Each name's photo, under that name. Pass all of a data set's names at once.
+
+        With `skip_bad`, a name that has no photo gets one that can't be read.
+        """
+        photos = []
         for name, found in zip(names, self.index.resolve(names), strict=True):
             if found == -1:
                 found = UpdnError(f"{self.label} has no photo for image {name!r}.")
-            photos.append(found if isinstance(found, UpdnError) else self.files[found])
+            if isinstance(found, UpdnError):
+                photos.append(PhotoFile(name, name, partial(_refuse, found), str(found), missing=True))
+            else:
+                photos.append(replace(self.files[found], key=name))
+        reasons = [photo.stamp for photo in photos if photo.missing]
+        if reasons and not skip_bad:
+            lacking = f"{len(reasons):,} of {len(photos):,} images lack their photo."
+            raise UpdnError(f"{reasons[0]} {lacking} Fix that, or pass --skip-bad.")
         return photos
 
     def hashes(self, photos: Iterable[PhotoFile]) -> dict[str, str]:
@@ -116,20 +121,14 @@ class Photos:
         return {photo.key: cached.get(state, b"").decode() or photo.content_hash() for photo, state in states.items()}
 
 
-def _digest(value: object) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
-
-
-def each_source(sources: Sources) -> list[str | Path]:
-    return [sources] if isinstance(sources, str | os.PathLike) else list(dict.fromkeys(sources))
+def _refuse(error: UpdnError) -> bytes:
+    raise error
 
 
 def source_files(source: str | Path) -> list[SourceFile]:
     """The files at a path, or else in the Hub data set of that name."""
-    if Path(source).expanduser().exists():
+    if local_path(source):
         return list_files(source)
-    from updn.data.tables.finding import hub_files
-
     return [file for file, _ in hub_files(str(source))]
 
 
@@ -161,27 +160,17 @@ def distinct_paths(files: Collection[SourceFile]) -> list[str]:
 
 def _embedded(table: SourceFile, columns: Mapping[str, str]) -> list[PhotoFile]:
     """A Parquet file gives no single row cheaply, so its photos are unpacked once, into a zip in the cache."""
-    from updn.data.tables.readers import embedded_photos
-
-    path = cache_folder() / "photos" / f"{_digest([str(Path(table.label).absolute()), columns])}.zip"
-    listing_name = _digest([table.label, table.version()])  # A zip without this file is outdated.
+    path = cache_folder() / "photos" / f"{json_hash([str(Path(table.label).absolute()), columns])}.zip"
+    listing_name = json_hash([table.label, table.version()])  # A zip without this file is outdated.
     if not (zipfile.is_zipfile(path) and zipfile.Path(path, listing_name).exists()):
         with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
             listing: dict[tuple[str, str], str] = {}
-            for item in embedded_photos(table, columns):
-                stamp = xxhash.xxh3_128_hexdigest(item.content)
-                if (item.key, stamp) not in listing:
-                    archive.writestr(str(len(listing)), item.content)
-                    listing[item.key, stamp] = item.where
+            for where, key, content in embedded_photos(table, columns):
+                stamp = xxhash.xxh3_128_hexdigest(content)
+                if (key, stamp) not in listing:
+                    archive.writestr(str(len(listing)), content)
+                    listing[key, stamp] = where
             archive.writestr(listing_name, json.dumps(list(listing.items())))
     archive = zipfile.ZipFile(path)
     rows = json.loads(archive.read(listing_name))
     return [PhotoFile(key, where, partial(archive.read, str(n)), stamp) for n, ((key, stamp), where) in enumerate(rows)]
-
-
-def require_photos(found: Collection[PhotoFile | UpdnError]) -> None:
-    """Refuse, before any work, what `Photos.find` gave if some images have no photo."""
-    errors = [error for error in found if isinstance(error, UpdnError)]
-    if errors:
-        lacking = f"{len(errors):,} of {len(found):,} images lack their photo."
-        raise UpdnError(f"{errors[0]} {lacking} Fix that, or pass --skip-bad.")

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 import pyarrow as pa
 import regex
 
-from updn.metrics.references import Texts, categories
+from updn.metrics.accuracy import Texts, categories
 
 NO_TYPE = "none of the above"
 _LONGEST = 4  # Words, as in "what color is the".

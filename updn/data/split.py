@@ -1,6 +1,6 @@
 """The questions of one split, and the one way from answers to them to their figures."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,11 +12,10 @@ import xxhash
 
 from updn.data.question_types import question_types
 from updn.errors import UpdnError
-from updn.metrics.accuracy import summarize
+from updn.metrics.accuracy import References, Texts, categories, rows_by_label, summarize
 from updn.metrics.intervals import accuracy_interval, paired_interval
-from updn.metrics.priors import ANY_TYPE, Priors, answer_priors, control_accuracies, headline
-from updn.metrics.references import References, Texts, categories
-from updn.metrics.results import ANSWER_TYPES, Difference, Headline, SplitResult
+from updn.metrics.priors import ANY_TYPE, Priors, answer_priors, baseline_scores
+from updn.metrics.results import ANSWER_TYPES, Difference, Headline, SplitResult, percent
 from updn.metrics.rules import RULES, own_column
 from updn.metrics.slices import Masks, column_slices, head_and_tail
 
@@ -25,6 +24,7 @@ HOLDOUT = "holdout"
 COLUMNS = (
     "question_id", "image_id", "question", "answers", "scores", "question_type", "answer_type", "group", "is_rephrasing"
 )  # fmt: skip
+Family = tuple[list[int], list[int]]  # The rows of one question's originals, and of its rephrasings.
 SLICE_GROUP = "slice:"  # Sets a slice's name apart from an answer type's.
 _DATA_TYPE = "data_question_type"  # The column for the data's own types, once a model's have taken their place.
 
@@ -41,6 +41,7 @@ class Split:
     rule: str | None = None  # A row of `RULES`. None leaves it to each question's references.
     priors: Priors | None = None  # Those of the training questions, for the baselines.
     chosen_slices: Masks | None = None  # In place of the slices that the table has by itself.
+    columns: Mapping[str, str] | None = None  # What --column said, which holds for its predictions and slices too.
     numbered: int = 0  # If the file's rows have no ids, how many it has. They then count from 0.
     skipped: int = 0  # Bad rows that were left out.
     types_given: bool = False  # Whether the question types are the file's own.
@@ -50,6 +51,9 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def values(self, column: str) -> list[Any]:
+        return self.table[column].to_pylist()
 
     @property
     def has_answers(self) -> bool:
@@ -131,32 +135,57 @@ class Split:
     @cached_property
     def groups(self) -> dict[str, np.ndarray]:
         """The places among the scores of "" (all questions), of each answer type and of each slice."""
-        by_type = _places(self.scored.table["answer_type"])
+        by_type = rows_by_label(self.scored.table["answer_type"])
         groups = {"": np.arange(len(self.counted))} | {name: by_type[name] for name in ANSWER_TYPES if name in by_type}
         for name, mask in self.slices.items():
             if mask[self.counted].any():
                 groups[SLICE_GROUP + name] = np.flatnonzero(mask[self.counted])
         return groups
 
+    @cached_property
+    def _rephrased(self) -> list[Family]:
+        """Rows of one image that share a `group` are one question, in several wordings."""
+        groups: dict[tuple[str, str], Family] = {}
+        if self.table["group"].null_count < len(self):
+            columns = map(self.values, ["image_id", "group", "is_rephrasing"])
+            for row, (image, group, rephrased) in enumerate(zip(*columns, strict=True)):
+                if group is not None:
+                    originals, rephrasings = groups.setdefault((image, group), ([], []))
+                    (rephrasings if rephrased else originals).append(row)
+        return list(groups.values())
+
+    @property
+    def families(self) -> list[Family]:
+        """The questions that have both an original and a rephrasing."""
+        return list(filter(all, self._rephrased))
+
+    @property
+    def leaders(self) -> np.ndarray:
+        """For each row, its group's first original, or else first row. A row in no group leads itself."""
+        leader = np.arange(len(self))
+        for originals, rephrasings in self._rephrased:
+            leader[originals + rephrasings] = (originals + rephrasings)[0]
+        return leader
+
     def score(self, answers: Texts, literal: bool = True) -> np.ndarray:
         """The score of each question that counts, from an answer to each row."""
-        if len(answers) != len(self):
-            raise UpdnError(f"Got {len(answers)} predictions for {len(self)} questions.")
+        assert len(answers) == len(self)
         texts, codes = categories(answers)
         return self.scored.references.score(pa.DictionaryArray.from_arrays(codes[self.counted], texts), literal)
 
     def own_priors(self) -> Priors:
         """What a model learns from the question types alone, if it trains on this split."""
-        return answer_priors(self.table["question_type"], self.references)
+        return answer_priors(self.table["question_type"], self.references.top_answers)
 
     @cached_property
     def baselines(self) -> dict[str, np.ndarray]:
         """The scores of the answerers that know only the priors."""
         scored = self.scored
-        return control_accuracies(scored.table["question_type"], scored.references, self.priors) if self.priors else {}
+        return baseline_scores(scored.table["question_type"], scored.references, self.priors) if self.priors else {}
 
     def headline(self, scores: np.ndarray) -> Headline:
-        return headline(summarize(scores, self.scored.table["answer_type"]))
+        by_type = {name: percent(scores[self.groups[name]]) for name in sorted(ANSWER_TYPES) if name in self.groups}
+        return {"accuracy": percent(scores), "by_answer_type": by_type}
 
     def interval(self, scores: np.ndarray, group: str = "") -> list[float]:
         rows = self.groups[group]
@@ -172,7 +201,7 @@ class Split:
         images = self.scored.images
         intervals: dict[str, Any] = {"accuracy": accuracy_interval(images, scores)}
         for column in "answer_type", "question_type":
-            groups = _places(self.scored.table[column]).items()
+            groups = rows_by_label(self.scored.table[column]).items()
             intervals[f"by_{column}"] = {name: accuracy_interval(images[rows], scores[rows]) for name, rows in groups}
         return intervals
 
@@ -184,9 +213,9 @@ class Split:
         result = summarize(scores, table["answer_type"], table["question_type"])
         result["rule"] = references.rule
         if references.is_literal:
-            result["normalized_accuracy"] = 100 * float(self.score(answers, literal=False).mean())
+            result["normalized_accuracy"] = percent(self.score(answers, literal=False))
         if vocabulary is not None:
-            result["reachable"] = 100 * float(references.best_scores(vocabulary).mean())
+            result["reachable"] = percent(references.best_scores(vocabulary))
         if self.baselines:
             result["controls"] = {name: self.headline(values) for name, values in self.baselines.items()}
         slices = {
@@ -205,11 +234,17 @@ class Split:
         return result
 
 
-def _places(labels: pa.ChunkedArray) -> dict[str, np.ndarray]:
-    """The rows of each distinct label."""
-    names, codes = categories(labels)
-    ends = np.cumsum(np.bincount(codes))
-    return dict(zip(names, np.split(np.argsort(codes, kind="stable"), ends[:-1]), strict=True))
+Splits = dict[str, Split]
+
+
+def with_fields(splits: Splits, **fields: Any) -> Splits:
+    return {name: replace(split, **fields) for name, split in splits.items()}
+
+
+def joined(splits: Splits) -> Split:
+    """`ori` and then `rep`, as one split. Their ids may collide, so it has none."""
+    parts = [splits[name].table.drop_columns("question_id") for name in ("ori", "rep")]
+    return Split("rephrasings", pa.concat_tables(parts, promote_options="default"), splits["rep"].rule)
 
 
 def fingerprint(table: pa.Table, columns: Collection[str] = COLUMNS) -> str:

@@ -2,25 +2,23 @@
 
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import xxhash
 
+from updn.data.columns import SPLIT_NAMES, split_in
 from updn.data.image_names import stem_key
-from updn.data.split import HOLDOUT, Split
-from updn.data.tables.columns import SPLIT_NAMES, split_in
-from updn.data.tables.loading import load_splits
+from updn.data.inputs import DataInputs
+from updn.data.split import HOLDOUT, Split, Splits
 from updn.errors import UpdnError, unknown
+from updn.sources import public_name
 
 logger = logging.getLogger(__name__)
 
 TRAIN = "train"
 MAX_HOLDOUT = 8000  # Questions, give or take one image's.
-
-Splits = dict[str, Split]
 
 
 def pick_split(splits: Splits, name: str | None, data: object) -> Split:
@@ -45,11 +43,10 @@ def pick_split(splits: Splits, name: str | None, data: object) -> Split:
     raise UpdnError(f"{fault}. Name one with --split: {', '.join(splits)}.")
 
 
-def read_run_splits(
-    data: str, eval_data: Sequence[str] = (), columns: Mapping[str, str] | None = None, *, skip_bad: bool = False
-) -> Splits:
+def read_run_splits(inputs: DataInputs) -> Splits:
     """The split to train on, as `train`, and then those to score."""
-    own = load_splits(data, columns, skip_bad=skip_bad)
+    data = inputs.data
+    own = inputs.splits(data)
     train = next((split for split in own.values() if split.trainable), None)
     if train is None:
         passed_over = next(iter(own.values())).passed_over
@@ -65,8 +62,8 @@ def read_run_splits(
         )
     openings = train.table["question_type"].unique().to_pylist()
     others = [(data, split) for split in own.values() if split is not train]
-    for source in eval_data:
-        found = load_splits(source, columns, skip_bad=skip_bad)
+    for source in inputs.eval_data:
+        found = inputs.splits(source)
         others += [(source, found[name].typed_by(openings)) for name in found if name != TRAIN or len(found) == 1]
 
     splits = {TRAIN: replace(train, name=TRAIN, source=data)}
@@ -106,9 +103,3 @@ def hold_out(train: Split, images: Collection[str], stems: bool = False) -> Spli
     if not held.any():
         return {TRAIN: train}
     return {TRAIN: train.take(~held), HOLDOUT: replace(train.take(held), name=HOLDOUT)}
-
-
-def public_name(source: str | Path) -> str:
-    """A Hub name as it is, and of a local path only the last part."""
-    path = Path(source).expanduser()
-    return path.resolve().name if path.exists() or path.is_absolute() else str(source)

@@ -13,8 +13,8 @@ from updn.data.files import SourceFile, list_files
 from updn.data.split import Split
 from updn.data.tables.finding import OFFICIAL_FILES
 from updn.errors import UpdnError, brief
+from updn.metrics.accuracy import References
 from updn.metrics.normalization import normalize_answer
-from updn.metrics.references import References
 from updn.modeling.processor import split_words
 
 
@@ -74,11 +74,10 @@ def word_vocabulary(train: Split, min_images: int) -> list[str]:
     split = cache(split_words)
     counts: Counter[str] = Counter()
     images: dict[str, set[int]] = defaultdict(set)
-    for question, image in zip(train.table["question"].to_pylist(), train.images.tolist(), strict=True):
+    for question, image in zip(train.values("question"), train.images.tolist(), strict=True):
         for word in split(question):
             counts[word] += 1
-            if len(images[word]) < min_images:
-                images[word].add(image)
+            images[word].add(image)
     return sorted((word for word in counts if len(images[word]) >= min_images), key=lambda word: (-counts[word], word))
 
 

@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 from PIL import Image, ImageDraw
 
 from updn.api import run_study
-from updn.data.features.opening import build_features
+from updn.data.features.building import build_features
 from updn.data.features.store import MANIFEST
 from updn.data.split import Split
 from updn.errors import UpdnError
 from updn.metrics.priors import answer_priors
+from updn.metrics.results import percent
 from updn.options import DemoOptions, takes
 from updn.outputs import check_folder
 from updn.report.page import write_report
@@ -128,6 +129,6 @@ def run_demo(options: DemoOptions) -> dict[str, Any]:
 
 def _question_alone(train: Split, split: Split) -> float:
     """The accuracy of giving each exact question its most frequent training answer."""
-    usual = answer_priors(train.table["question"], train.references)
-    guesses = [next(iter(usual.get(question, [""]))) for question in split.table["question"].to_pylist()]
-    return 100 * float(split.score(guesses).mean())
+    usual = answer_priors(train.table["question"], train.references.top_answers)
+    guesses = [next(iter(usual.get(question, [""]))) for question in split.values("question")]
+    return percent(split.score(guesses))

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from updn.data.predictions import read_predictions
 from updn.data.split import HOLDOUT, SLICE_GROUP, Split
-from updn.data.tables.prediction_files import read_predictions
 from updn.errors import UpdnError
 from updn.evaluation.model_results import ModelResults, find_runs, gather_seeds
 from updn.evaluation.scoring import read_splits, split_to_score, under_rule
-from updn.metrics.priors import top_answers
-from updn.metrics.results import RIGHT
-from updn.options import CompareOptions, Source, each, takes
+from updn.metrics.results import RIGHT, percent
+from updn.options import CompareOptions, takes
 from updn.runs.finished_run import FinishedRun, SplitCache
+from updn.sources import Source, each, is_file, local_path
 
 
 @takes(CompareOptions)
@@ -29,7 +29,7 @@ def compare(options: CompareOptions) -> dict[str, Any]:
     split = _choose_split([run for model in models for run in model.runs], options)
     for model in models:
         if not model.runs:
-            model.from_file = read_predictions(model.name, split, options.columns)
+            model.from_file = read_predictions(model.name, split)
     models = _named(models, paths)
     return {
         "split": split.name,
@@ -38,7 +38,7 @@ def compare(options: CompareOptions) -> dict[str, Any]:
         "models": [
             {
                 "name": model.name,
-                "accuracy": 100 * float(model.scores(split).mean()),
+                "accuracy": percent(model.scores(split)),
                 "seeds": len(model.scores(split)),
                 "coco_pretrained": model.coco_pretrained,
             }
@@ -53,9 +53,9 @@ def _find_models(paths: list[Source]) -> list[ModelResults]:
     cache: SplitCache = {}
     found = []
     for path in paths:
-        if not Path(path).expanduser().exists():
+        if not local_path(path):
             raise UpdnError(f"{path}: no such run or file of predictions.")
-        found += [ModelResults(str(path), [])] if Path(path).expanduser().is_file() else find_runs(path, cache)
+        found += [ModelResults(str(path), [])] if is_file(path) else find_runs(path, cache)
     if len(found) < 2:
         raise UpdnError("Name two or more runs or files of predictions to compare.")
     return found
@@ -97,7 +97,7 @@ def _pair(split: Split, sides: dict[str, ModelResults], examples: int) -> dict[s
     pair: dict[str, Any] = {side: model.name for side, model in sides.items()} | parts.pop("")
     pair["by_answer_type"] = {name: part for name, part in parts.items() if not name.startswith(SLICE_GROUP)}
     pair["slices"] = {name.removeprefix(SLICE_GROUP): parts[name] for name in parts if name.startswith(SLICE_GROUP)}
-    truth = top_answers(split.scored.references)
+    truth = split.scored.references.top_answers
     shown = []
     for winner, loser in ("a", "b"), ("b", "a"):
         rows = np.flatnonzero((scores[winner].mean(0) >= RIGHT) & (scores[loser].mean(0) < RIGHT))

@@ -64,6 +64,7 @@ class Leaderboard:
     def __init__(self, data: str, models: Sequence[ModelResults]):
         self.data = data
         self.models = {model.name: model for model in models}
+        self.runs = [run for model in models for run in model.runs]
         self.splits = list(dict.fromkeys(split for model in models for split in model.record["splits"]))
         # The split that the models did not train towards, if there is one.
         self.test = next((name for name in ("test", *self.splits) if name in self.splits and name != HOLDOUT), None)

@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from updn.data.inputs import Images
 from updn.data.question_types import NO_TYPE, words_of
-from updn.data.rephrasings import families
 from updn.data.split import Split
 from updn.inference.answerer import Answerer, Request
-from updn.inference.image_sources import Images
-from updn.metrics.accuracy import summarize
-from updn.metrics.references import categories
-from updn.metrics.results import SplitResult
+from updn.metrics.accuracy import categories, summarize
+from updn.metrics.results import SplitResult, percent
 
 SIMILARITY_BINS = 40  # From -1 to 1.
 _PAIRS_AT_ONCE = 8192
@@ -49,9 +47,9 @@ def probe(answerer: Answerer, images: Images, split: Split, answers: Sequence[st
         return answerer.answer(table, images, Request(top_k=1, progress="probing")).answers
 
     scored = split.scored
-    openings = ["" if kind == NO_TYPE else kind for kind in scored.table["question_type"].to_pylist()]
+    openings = ["" if kind == NO_TYPE else kind for kind in scored.values("question_type")]
     type_only = scored.score(ask(scored.with_column("question", openings)))
-    figures["question_type_only"] = question_type_figures(100 * float(scores.mean()), 100 * float(type_only.mean()))
+    figures["question_type_only"] = question_type_figures(percent(scores), percent(type_only))
 
     texts, codes = categories(scored.table["question"])
     pairs = [(text, keywords(text)) for text in texts]
@@ -85,11 +83,13 @@ def probe_swapped_photos(split: Split, scores: np.ndarray, ask: Callable[[pa.Tab
     return {"swapped_images": split.headline(swapped), "over_swapped": split.difference(swapped, scores)}
 
 
-def probe_rephrasings(split: Split, answers: Sequence[str], answerer: Answerer | None = None) -> dict[str, Any]:
+def probe_rephrasings(split: Split, answers: Sequence[str], answerer: Answerer | None = None) -> SplitResult:
     """Originals against their rephrasings: accuracy, length, consensus and, given the model, similarity."""
+    groups = split.scored.families
+    if not groups:
+        return {}
     table = split.scored.table
     scores = split.score(answers)
-    groups = families(table)
     questions = table["question"].to_pylist()
     figures: dict[str, Any] = {"groups": len(groups)}
     for side, name in enumerate(("ori", "rep")):
@@ -110,7 +110,7 @@ def probe_rephrasings(split: Split, answers: Sequence[str], answerer: Answerer |
     if cosines is not None:
         counts = [len(rephrasings) for _, rephrasings in groups]
         figures["similarity"] = _distribution(np.bincount(np.repeat(range(len(groups)), counts), cosines) / counts)
-    return figures
+    return {"rephrasings": figures}
 
 
 def relative_gain(model: float, base: float) -> float | None:

@@ -1,31 +1,32 @@
 """`updn score`, which needs only predictions and does not import torch, and `updn evaluate`, which asks a model."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from updn import compat
-from updn.data.predictions import Predictions
-from updn.data.rephrasings import families, joined
-from updn.data.split import HOLDOUT, SLICE_GROUP, Split
+from updn.data.inputs import DataInputs
+from updn.data.predictions import Predictions, read_predictions, write_predictions
+from updn.data.slices import named_slices, with_slices
+from updn.data.split import HOLDOUT, SLICE_GROUP, Split, Splits, joined, with_fields
 from updn.data.tables.loading import load_splits
-from updn.data.tables.prediction_files import read_predictions, write_predictions
-from updn.data.tables.slices import with_slices
-from updn.data.training_splits import TRAIN, Splits, hold_out, pick_split
+from updn.data.training_splits import TRAIN, hold_out, pick_split
 from updn.errors import UpdnError
 from updn.evaluation.probes import probe, probe_rephrasings
 from updn.inference.answerer import Answerer
-from updn.inference.image_sources import DataImages
 from updn.inference.loading import open_answerer
 from updn.inference.output_files import check_table_output
 from updn.metrics.calibration import calibration, coverage, coverage_curve
 from updn.metrics.results import SplitResult
 from updn.metrics.rules import rule_name
-from updn.options import EvaluateOptions, ScoreOptions, ScoringOptions, Source, takes
+from updn.options import EvaluateOptions, ScoreOptions, ScoringOptions, takes
 from updn.outputs import read_json
 from updn.runs.folder import RunFolder
+from updn.sources import Source
+
+logger = logging.getLogger(__name__)
 
 
 @takes(ScoreOptions)
@@ -36,7 +37,7 @@ def score(options: ScoreOptions) -> SplitResult:
     split = split_to_score(splits, name, options.data, options)
     if options.originals is not None and (split.name != "rep" or "ori" not in splits):
         raise UpdnError("--originals goes with predictions for the rep split of data that also has ori.")
-    predictions = read_predictions(options.predictions, split, options.columns)
+    predictions = read_predictions(options.predictions, split)
     answers = predictions.answers
     scores = split.score(answers)
     result: SplitResult = {
@@ -47,11 +48,9 @@ def score(options: ScoreOptions) -> SplitResult:
     if "slices" in result:
         result["slice_intervals"] = {name: split.interval(scores, SLICE_GROUP + name) for name in result["slices"]}
     if options.originals is not None:
-        answers = read_predictions(options.originals, splits["ori"], options.columns).answers + answers
+        answers = read_predictions(options.originals, splits["ori"]).answers + answers
         split = joined(splits)
-    if families(split.scored.table):
-        result["rephrasings"] = probe_rephrasings(split, answers)
-    return result
+    return result | probe_rephrasings(split, answers)
 
 
 def read_splits(data: Source, options: ScoringOptions) -> Splits:
@@ -60,7 +59,7 @@ def read_splits(data: Source, options: ScoringOptions) -> Splits:
 
 
 def under_rule(splits: Splits, rule: str | None) -> Splits:
-    return {name: replace(split, rule=rule_name(rule)) for name, split in splits.items()} if rule else splits
+    return with_fields(splits, rule=rule_name(rule)) if rule else splits
 
 
 def with_training_priors(splits: Splits) -> Splits:
@@ -68,7 +67,7 @@ def with_training_priors(splits: Splits) -> Splits:
     if TRAIN not in splits or len(splits) == 1 or not splits[TRAIN].has_answers:
         return splits
     priors = splits[TRAIN].own_priors()
-    return {name: replace(split, priors=priors) for name, split in splits.items()}
+    return with_fields(splits, priors=priors)
 
 
 def split_to_score(splits: Splits, name: str | None, data: object, options: ScoringOptions) -> Split:
@@ -78,7 +77,7 @@ def split_to_score(splits: Splits, name: str | None, data: object, options: Scor
             f"The {split.name} split of {data} has no answers to score against. "
             "If they are in a column with an unusual name, pass --column answers=NAME."
         )
-    return with_slices(split, options.slices, options.columns)
+    return with_slices(split, options.slices)
 
 
 def split_result(
@@ -97,9 +96,6 @@ def split_result(
     return result
 
 
-logger = logging.getLogger(__name__)
-
-
 @takes(EvaluateOptions)
 def evaluate(options: EvaluateOptions) -> SplitResult:
     """One split's figures, as in `results.json`, with those of the model's confidence.
@@ -113,20 +109,15 @@ def evaluate(options: EvaluateOptions) -> SplitResult:
     whole = _choose_split(splits, options)
     destination = options.predictions
     if whole.has_answers:
-        whole = with_slices(whole, options.slices, options.columns)
+        whole = with_slices(whole, options.slices)
     elif destination is None:
         destination = f"{whole.name}-predictions.json"
     if destination:
-        slices = options.slices
-        slice_files = (
-            slices.values() if isinstance(slices, Mapping) else [one.partition("=")[2] or one for one in slices]
-        )
+        slice_files = [what for _, what in named_slices(options.slices)]
         output = on_main(lambda: check_table_output(destination, "--predictions", options, slice_files))
 
-    answerer = open_answerer(
-        options.model, options.device, options.precision, options.trust_remote_code, columns=options.columns
-    )
-    images = DataImages(options.features, options.images, [options.data], options.columns, options.skip_bad)
+    answerer = open_answerer(options.model, options.device, options.precision, options.trust_remote_code)
+    images = DataInputs(str(options.data), (), options.features, options.images, options.columns, options.skip_bad)
     split, predictions = _answer(answerer, images, whole, options.limit)
     if destination:
         on_main(lambda: write_predictions(output, split.table, predictions))
@@ -149,10 +140,9 @@ def evaluate(options: EvaluateOptions) -> SplitResult:
         result["answered"] = coverage(~counted.abstain(options.min_confidence), scores, options.min_confidence)
     if options.probes:
         result |= probe(answerer, images, split, predictions.answers)
-        if not families(split.scored.table) and answerer.live and {"ori", "rep"} <= splits.keys():
+        if not split.scored.families and answerer.live and {"ori", "rep"} <= splits.keys():
             split, predictions = _answer(answerer, images, _first_families(joined(splits), options.limit))
-        if families(split.scored.table):
-            result["rephrasings"] = probe_rephrasings(split, predictions.answers, answerer)
+        result |= probe_rephrasings(split, predictions.answers, answerer)
     return result
 
 
@@ -172,7 +162,7 @@ def _choose_split(splits: Splits, options: EvaluateOptions) -> Split:
 
 
 def _answer(
-    answerer: Answerer, images: DataImages, split: Split, limit: int | None = None
+    answerer: Answerer, images: DataInputs, split: Split, limit: int | None = None
 ) -> tuple[Split, Predictions]:
     """The questions within the limit that got an answer, and those answers."""
     predictions = answerer.answer_split(split, images, limit)
@@ -187,7 +177,7 @@ def _answer(
 def _first_families(split: Split, limit: int | None) -> Split:
     """About `limit` rows, in whole groups of an original and its rephrasings."""
     rows: list[int] = []
-    for originals, rephrasings in families(split.table):
+    for originals, rephrasings in split.families:
         if limit and len(rows) < limit:
             rows += originals + rephrasings
     return split.take(np.sort(rows)) if rows else split

@@ -1,33 +1,30 @@
 """Ask a model for what a comparison needs, and keep it in a run's folder: probes, and others' models' answers."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from updn.data.features.opening import require_unchanged
-from updn.data.rephrasings import families, joined
-from updn.data.split import HOLDOUT
-from updn.data.tables.prediction_files import write_predictions
-from updn.data.training_splits import TRAIN, pick_split, public_name
-from updn.errors import UpdnError, unknown
+from updn.data.inputs import DataInputs, Images
+from updn.data.predictions import write_predictions
+from updn.data.split import HOLDOUT, joined
+from updn.data.training_splits import TRAIN, pick_split
+from updn.errors import UpdnError, require_known
 from updn.evaluation.probes import probe, probe_rephrasings
 from updn.evaluation.scoring import split_result, with_training_priors
 from updn.inference.answerer import Answerer
-from updn.inference.image_sources import DataImages, Images
 from updn.inference.loading import open_answerer
-from updn.outputs import replace_files, write_json
+from updn.outputs import replace_files, staging, write_json
 from updn.runs.finished_run import OUTSIDE, FinishedRun, answered_splits
-from updn.runs.folder import RunFolder, RunInputs
+from updn.runs.folder import RunFolder
 from updn.runs.record import RUN_VERSION
+from updn.sources import is_file, public_name
 
 
 def probe_run(run: FinishedRun, device: str = "auto", trust_remote_code: bool = False) -> None:
     """Probe a run's own model, unless that has been done."""
-    if run.trained and not run.probes and run.splits and run.record["store"] and run.inputs.features:
-        require_unchanged(run.inputs.features, run.record["store"])
+    if run.trained and not run.probes and run.splits and run.store():
         answerer = open_answerer(run.folder.path, device, trust_remote_code=trust_remote_code)
-        _keep_probes(run, answerer, DataImages(run.inputs.features))
+        _keep_probes(run, answerer, DataInputs(features=run.inputs.features))
 
 
 def _keep_probes(run: FinishedRun, answerer: Answerer, images: Images) -> None:
@@ -37,26 +34,24 @@ def _keep_probes(run: FinishedRun, answerer: Answerer, images: Images) -> None:
     answers = {name: run.predictions(split).answers for name, split in splits.items()}
     probes: dict[str, Any] = {"format_version": RUN_VERSION}
     probes["splits"] = {name: probe(answerer, images, split, answers[name]) for name, split in splits.items()}
-    answered = [(split, answers[name]) for name, split in splits.items()]
     if {"ori", "rep"} <= splits.keys():
-        answered.insert(0, (joined(splits), answers["ori"] + answers["rep"]))
-    for split, its_answers in answered:
-        if families(split.scored.table):
-            probes["rephrasings"] = probe_rephrasings(split, its_answers, answerer)
-            break
+        probes |= probe_rephrasings(joined(splits), answers["ori"] + answers["rep"], answerer)
+    for name, split in splits.items():
+        if "rephrasings" not in probes:
+            probes |= probe_rephrasings(split, answers[name], answerer)
     run.probes = probes
     gathered(None)  # Every process has looked for the file before the first writes it.
     on_main(lambda: write_json(run.folder.probes, probes))
 
 
 def outside_name(source: str | Path) -> str:
-    return Path(source).stem if Path(source).expanduser().is_file() else public_name(source)
+    return Path(source).stem if is_file(source) else public_name(source)
 
 
 def answer_outside(
     source: str,
     output: Path,
-    inputs: RunInputs,
+    inputs: DataInputs,
     like: FinishedRun | None,
     names: Sequence[str] = (),
     probes: bool = True,
@@ -79,13 +74,10 @@ def answer_outside(
         data = {"name": public_name(inputs.data), "questions": 0}
     if not splits:
         raise UpdnError(f"{inputs.data} has no split with answers to score {source} on.")
-    for name in names:
-        if name not in splits:
-            raise unknown("split", name, splits)
+    require_known("split", splits, *names)
 
-    answerer = open_answerer(source, device, trust_remote_code=trust_remote_code, columns=inputs.column)
-    features = None if inputs.images else inputs.features
-    images = DataImages(features, inputs.images, [inputs.data, *inputs.eval_data], inputs.column)
+    answerer = open_answerer(source, device, trust_remote_code=trust_remote_code)
+    images = inputs._replace(features=None if inputs.images else inputs.features, skip_bad=False)
     names = names or (list(splits) if answerer.live else [pick_split(splits, None, inputs.data).name])
     predictions = {name: answerer.answer_split(splits[name], images) for name in names}
     record = {
@@ -97,8 +89,7 @@ def answer_outside(
             for name, found in predictions.items()
         },
     }  # fmt: skip
-    output.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=output.parent, prefix=".") as temporary:
+    with staging(output.parent) as temporary:
         staged = RunFolder(temporary)
         for name, found in predictions.items():
             write_predictions(staged.predictions(name), splits[name].table, found, ranked=True)

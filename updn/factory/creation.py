@@ -1,4 +1,4 @@
-"""Build an untrained model of a variant, which may be a plug-in."""
+"""Create a model of a variant or of a plug-in, or load a saved one."""
 
 import dataclasses
 import inspect
@@ -9,16 +9,20 @@ from typing import Any
 import torch
 from huggingface_hub.errors import StrictDataclassError
 from transformers import PreTrainedConfig
+from transformers.utils import cached_file
 
+from updn.cache import Cache
+from updn.compat import OLD_PLUGIN_CLASS, old_plugin_file, upgrade_plugin_code
 from updn.configuration.base import PLUGIN_TYPE, VqaConfig
 from updn.configuration.origin import Origin
 from updn.configuration.variants import VARIANTS, Variant, get_variant
-from updn.errors import UpdnError, unknown
-from updn.factory.families import family_of
-from updn.factory.grounding import head_setup
+from updn.errors import UpdnError, require_known
+from updn.factory.families import EMBEDDINGS_CACHE, family_of, head_setup
 from updn.factory.plugins import Spec, accepts, blaming_plugins, class_error, is_plugin, load_plugin, plugin_name
+from updn.modeling import MODEL_CLASSES
 from updn.modeling.base import UpdnPluginModel, VqaModel, plugin_encoder
-from updn.modeling.plugins import class_code, plugin_class
+from updn.modeling.plugins import Code, class_code, plugin_class, require_trust
+from updn.modeling.pretrained import fetching, load_whole
 from updn.modeling.processor import UpdnProcessor
 
 MAX_QUESTION_LENGTH = 512
@@ -85,8 +89,7 @@ def make_config(config_class: Any, base: Mapping[str, Any], overrides: Mapping[s
     arguments = (base.get("plugin") or {}).get("arguments", [])
     settable = [field.name for field in dataclasses.fields(config_class) if field.name not in _DERIVED] + arguments
     for name, value in overrides.items():
-        if name not in settable:
-            raise unknown(f"{config_class.model_type or PLUGIN_TYPE} field", name, settable)
+        require_known(f"{config_class.model_type or PLUGIN_TYPE} field", settable, name)
         if isinstance(value, int | float):
             _check_range(name, value)
     for name in arguments:
@@ -190,3 +193,34 @@ def describe_variants() -> list[dict[str, Any]]:
             }
         )
     return rows
+
+
+def load_model(name: str | Path, trust_remote_code: bool = False) -> tuple[VqaModel, UpdnProcessor]:
+    """A saved model and its processor, from a folder or the Hub.
+
+    None of the code saved with it is run, but for a plug-in's, which needs `trust_remote_code`.
+    """
+    folder = Path(name).expanduser()
+    source = str(folder) if folder.exists() else str(name)
+    unfinished = (folder / "private").is_dir() and not (folder / "results.json").is_file()
+    if unfinished or (folder.exists() and not (folder / "config.json").is_file()):
+        raise UpdnError(f"{name} is not a saved model. If its training was interrupted, run that command again.")
+    with fetching(source, "Pass a run's folder or a Hub name."):
+        fields = PreTrainedConfig.get_config_dict(source)[0]
+        old_file = old_plugin_file(fields)
+        if old_file:
+            require_trust(name, trust_remote_code)
+            path = Path(cached_file(source, old_file))
+            code = Code(path.stem, {old_file: upgrade_plugin_code(path.read_text("utf-8"))}, "", path.parent)
+            plugin = code.save_class(OLD_PLUGIN_CLASS)
+            model_class = plugin_class(plugin)
+            config = model_class.config_class.from_dict(fields | {"plugin": plugin})
+            model = load_whole(model_class.from_pretrained, source, config=config)
+        elif fields.get("model_type") in MODEL_CLASSES:
+            model_class = MODEL_CLASSES[fields["model_type"]]
+            model = load_whole(model_class.from_pretrained, source, trust_remote_code=trust_remote_code)
+        else:
+            raise UpdnError(f"{name} is not an updn model, or is from a newer updn.")
+        processor = model.processor_class.from_pretrained(source, trust_remote_code=False)
+    processor.cache = Cache(EMBEDDINGS_CACHE)
+    return model, processor

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from updn.errors import UpdnError
 from updn.factory.creation import labels, make_config
-from updn.factory.families import family_of
-from updn.factory.grounding import head_setup
+from updn.factory.families import family_of, head_setup
 from updn.modeling.base import VqaModel
 from updn.modeling.layers import NormedLinear, matrix_norm
 from updn.modeling.processor import UpdnProcessor
@@ -92,7 +91,7 @@ def with_new_answers(model: VqaModel, processor: UpdnProcessor, answers: Sequenc
     if not answers or not head_setup(model.config).embeds_answers:
         return model
     config = copy.deepcopy(model.config)
-    config.update(labels([*config.id2label.values(), *answers]))
+    config.update(labels([*config.answer_list, *answers]))
     new = type(model)(config).to(model.device, model.dtype)
     weights = model.state_dict()
     for name, target in new.state_dict().items():

@@ -44,11 +44,8 @@ def render_card(record: RunRecord) -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", record["command"])), default=0))
     body = template.render(
         run=record,
-        description=record["description"],
         grounded=record["variant"] == "grounded" or record["options"].get("set", {}).get("grounded"),
-        plugins=record["plugins"],
         verdict=verdict_sentence(record["verdict"]) if record["verdict"] else "",
-        calibrated=record["calibrated"],
         controls=BASELINES,
         features=describe_origin(record["features"]),
         reads_photos=is_extracted(record["features"]),

@@ -9,6 +9,7 @@ from updn.data.vocabulary import is_public, rare_answers
 from updn.errors import UpdnError, brief
 from updn.hub_cards.card import hub_name, require_repo_id
 from updn.modeling.shipping import code_files, refuse_rare_answers, upload
+from updn.options import PushOptions, takes
 from updn.outputs import read_json
 from updn.runs.finished_run import FinishedRun
 from updn.runs.folder import RunFolder
@@ -42,33 +43,23 @@ def model_files(run: str | Path) -> dict[str, Path]:
     }
 
 
-def push_to_hub(
-    run: str | Path,
-    repo_id: str,
-    *,
-    public: bool = False,
-    allow_rare_answers: bool = False,
-    dry_run: bool = False,
-    token: str | None = None,
-) -> dict[str, list[str]]:
+@takes(PushOptions)
+def push_to_hub(options: PushOptions) -> dict[str, list[str]]:
     """Upload a run in one commit, and return each repository with the files that it gets.
 
     Given a study's JSON file or folder, push each of its models to `REPO_ID-MODEL`, with the comparison in
     its card. The first seed stands for a model, whatever its scores. All are checked before any is uploaded.
-
-    Args:
-        allow_rare_answers: Publish a model even if it has answers that only one training image has.
     """
     plans = {}
-    folders, comparison = _targets(Path(run).expanduser(), repo_id)
+    folders, comparison = _targets(Path(options.run).expanduser(), options.repo_id)
     for name, folder in folders.items():
         require_repo_id(name)
         plans[name] = model_files(folder)
-        if public and not allow_rare_answers:
+        if options.public and not options.allow_rare_answers:
             refuse_rare_answers(str(folder), _rare_answers(folder))
-    if not dry_run:
+    if not options.dry_run:
         for name, files in plans.items():
-            upload(files, name, public, token, card_ending=comparison)
+            upload(files, name, options.public, options.token, card_ending=comparison)
     return {name: list(files) for name, files in plans.items()}
 
 
@@ -99,7 +90,7 @@ def _targets(path: Path, repo_id: str) -> tuple[dict[str, Path], str]:
     study = read_summary(path)
     if not study:
         raise UpdnError(f"{path} is not a study's results. To push one run, name its folder.")
-    results = [result for result in study["results"] if result.get("trained", True)]
+    results = [result for result in study["results"] if result["trained"]]
     if not results:
         raise UpdnError(f"{path} has no model that the study trained.")
     several = len({result["data"] for result in study["results"]}) > 1

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
+from updn.data.inputs import Images
 from updn.data.predictions import Predictions
 from updn.data.split import Split
 from updn.data.tables.rows import MAX_TEXT
 from updn.errors import UpdnError
-from updn.inference.image_sources import Images
 from updn.metrics.normalization import fold_answer
 
 T = TypeVar("T")

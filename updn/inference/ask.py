@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image, ImageDraw, ImageFilter
 
+from updn.data.inputs import GivenPhotos
 from updn.data.predictions import Attention, Predictions
-from updn.errors import UpdnError, unknown
+from updn.errors import UpdnError, require_known
 from updn.inference.answerer import Answerer, Request, allowed_answers, question_fault
-from updn.inference.image_sources import GivenPhotos
 from updn.inference.loading import open_model
 from updn.modeling.photos import open_photo
 from updn.options import AskOptions, takes
@@ -95,8 +95,7 @@ def attention_overlay(photo: Image.Image, attention: Attention | None) -> Image.
 
 def check_plot(path: str | Path, overwrite: bool, inputs: Sequence[object]) -> Path:
     kind = _format(Path(path))
-    if kind not in _FORMATS:
-        raise unknown("format for --plot", kind, _FORMATS)
+    require_known("format for --plot", _FORMATS, kind)
     return check_output(path, overwrite=overwrite, inputs=inputs, signs=[_MARK.encode()], option="--plot")
 
 

@@ -24,11 +24,12 @@ from transformers.models.auto.modeling_auto import (
 from transformers.utils import cached_file
 
 from updn.cache import Cache
+from updn.data.inputs import Images
+from updn.data.photos import PhotoFile
 from updn.data.predictions import Predictions
 from updn.devices import memory_advice, resolve_precision
-from updn.errors import UpdnError, brief
+from updn.errors import UpdnError, attempt, brief
 from updn.inference.answerer import Answerer, Request, label_places, rows_by_image, usable
-from updn.inference.image_sources import Images, Labelled
 from updn.inference.shortcuts import DTYPES
 from updn.modeling.photos import open_photo
 from updn.modeling.pipeline import best_first
@@ -71,7 +72,8 @@ class HubAnswerer(Answerer):
         texts = questions["question"].to_pylist()
         ids = rows_by_image(questions)
         cache = Cache("answers" if request.progress else None)
-        for photo, rows in usable(map(_opened, images.photos(ids)), ids, images, predictions.faults, request.progress):
+        opened = (attempt(_open, photo) for photo in images.photos(ids))
+        for photo, rows in usable(opened, ids, images, predictions.faults, request.progress):
             readable, *unread = zip(*(self._readable(texts[row]) for row in rows), strict=True)
             pixels = xxhash.xxh3_128_hexdigest(photo.tobytes(), seed=photo.width)
             scope = json.dumps([self.identity, self.width(request), request.among, pixels])
@@ -107,12 +109,8 @@ class HubAnswerer(Answerer):
         return self.processor(**contents, padding=True, return_tensors="pt").to(self.model.device, self.model.dtype)
 
 
-def _opened(labelled: Labelled) -> Image.Image | UpdnError:
-    label, photo = labelled
-    try:
-        return photo if isinstance(photo, UpdnError) else open_photo(photo() if callable(photo) else photo, label)
-    except UpdnError as error:
-        return error
+def _open(photo: PhotoFile) -> Image.Image:
+    return open_photo(photo.read(), photo.where)
 
 
 class Classifier(HubAnswerer):
@@ -302,12 +300,8 @@ def open_hub_model(
             raise UpdnError(f"{source} comes with code of its own. If you trust it, pass --trust-remote-code.")
         processor = AutoProcessor.from_pretrained(source, trust_remote_code=trust_remote_code)
         folder = Path(cached_file(source, "config.json")).parent
-    dtype = DTYPES[precision]
-
-    def load(name: str, **options: object) -> object:
-        return auto.from_pretrained(name, **options | {"dtype": dtype})
-
-    model = load_whole(load, source, trust_remote_code=trust_remote_code).to(device)
+    model = load_whole(auto.from_pretrained, source, dtype=DTYPES[precision], trust_remote_code=trust_remote_code)
+    model.to(device)
     kind: type[HubAnswerer]
     if not hasattr(model, "generate"):
         kind = Classifier

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from updn.data.predictions import Predictions
+from updn.data.columns import check_columns
+from updn.data.inputs import Images
+from updn.data.predictions import FORMATS, Predictions, read_predictions
 from updn.data.split import Split
-from updn.data.tables.prediction_files import FORMATS, read_predictions
 from updn.errors import UpdnError
 from updn.inference.answerer import Answerer, Request
-from updn.inference.image_sources import Images
 from updn.options import ModelOptions
+from updn.sources import local_path
 
 
 class FileAnswerer(Answerer):
@@ -27,10 +28,10 @@ class FileAnswerer(Answerer):
         self.columns = columns
 
     def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Predictions:  # noqa: B008
-        return self.answer_split(Split("", questions), images)
+        return self.answer_split(Split("", questions, columns=check_columns(self.columns)), images)
 
     def answer_split(self, split: Split, images: Images, limit: int | None = None) -> Predictions:
-        found = read_predictions(self.path, split, self.columns).take(np.arange(len(split))[:limit])
+        found = read_predictions(self.path, split).take(np.arange(len(split))[:limit])
         if found.scores is not None and not ((found.scores >= 0) & (found.scores <= 1)).all():
             return replace(found, scores=None)  # Logits, say, are no confidence.
         return found
@@ -63,7 +64,7 @@ def open_answerer(
     from updn.modeling.pretrained import fetching
 
     place = resolve_device(device)
-    source = str(path) if path.exists() else str(name)
+    source = str(local_path(name) or name)
     with fetching(source, "Pass a run's folder or a Hub name."):
         config = PreTrainedConfig.get_config_dict(source)[0]
     if config.get("model_type", "updn").startswith("updn"):

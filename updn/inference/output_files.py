@@ -1,14 +1,14 @@
 """Check where a table of answers may be written."""
 
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from updn.data.tables.columns import Fields, check_columns
+from updn.data.columns import Fields, check_columns
+from updn.data.predictions import FORMATS
 from updn.data.tables.finding import find_parts
-from updn.data.tables.prediction_files import FORMATS
 from updn.options import EvaluateOptions, PredictOptions
 from updn.outputs import check_output
+from updn.sources import local_path
 
 _MODEL_FILES = ("*config.json", "*.index.json", "*token*.json", "vocab.json", "results.json", "private", "extractor")
 
@@ -17,7 +17,7 @@ def check_table_output(
     path: str | Path, option: str, options: PredictOptions | EvaluateOptions, others: Iterable[object] = ()
 ) -> Path:
     """`check_output`, where a table that only lies in the folder of the model, the data or the photos is no input."""
-    model, data, images = map(_local, (options.model, options.data, options.images))
+    model, data, images = map(local_path, (options.model, options.data, options.images))
 
     def inputs() -> Iterator[object]:
         yield from [options.features, *others]
@@ -30,13 +30,7 @@ def check_table_output(
             yield from images.rglob("*.parquet")
         if data:
             yield data.parent / "images"
-            parts = find_parts(data, Fields(check_columns(options.columns or {}))).parts
+            parts = find_parts(data, Fields(check_columns(options.columns))).parts
             yield from (file.label for part in parts for file in part.files)
 
     return check_output(path, overwrite=options.overwrite, inputs=inputs(), option=option)
-
-
-def _local(name: object) -> Path | None:
-    if isinstance(name, str | os.PathLike) and Path(name).expanduser().exists():
-        return Path(name).expanduser()
-    return None

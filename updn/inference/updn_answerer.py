@@ -1,7 +1,8 @@
-"""The Answerer for the models that updn trains."""
+"""Answer with a model that updn trained, encoding each distinct question and projecting each image only once."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +10,133 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
+from tqdm.auto import tqdm
 
 from updn.data.batches import Examples, RegionSource, Wordings, to_device
 from updn.data.features.extraction import stream_regions
-from updn.data.features.store import Regions
-from updn.data.predictions import Predictions
-from updn.data.training_splits import public_name
-from updn.devices import resolve_precision
+from updn.data.features.store import FeatureStore, NothingReadable, Regions
+from updn.data.inputs import DataInputs, Images
+from updn.data.predictions import Attention, Predictions
+from updn.devices import memory_advice, resolve_precision
+from updn.factory.creation import load_model
 from updn.factory.fine_tuning import with_new_answers
-from updn.factory.loading import load_model
 from updn.inference.answerer import Answerer, Request, label_places, rows_by_image, usable
-from updn.inference.image_sources import Images
-from updn.inference.ranking import embed, rank
+from updn.inference.shortcuts import computing, device_optimizations
 from updn.metrics.normalization import fold_answer
+from updn.modeling.base import VqaModel
+from updn.modeling.inputs import VqaOutput
+from updn.modeling.pipeline import best_first
 from updn.modeling.processor import UpdnProcessor
+from updn.processes import gathered, prefetched, processes
 from updn.runs.folder import RunFolder
+from updn.sources import public_name
+
+_CHUNK = 16_384  # Questions whose encodings are held at once. Processes take turns by chunk.
+_BATCH = 1024
+
+
+@contextmanager
+def inference(model: VqaModel, precision: str) -> Iterator[None]:
+    training = model.training
+    model.eval()
+    try:
+        with (
+            memory_advice("Pass --device cpu, or free the GPU of other work."),
+            torch.no_grad(),
+            device_optimizations(model, model.device),
+            computing(model.device, precision),
+        ):
+            yield
+    finally:
+        model.train(training)
+
+
+def _batches(items: np.ndarray, size: int) -> list[np.ndarray]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def embed_wordings(model: VqaModel, texts: Wordings, wordings: np.ndarray, precision: str) -> Tensor:
+    """The encoder's own embedding of some of the distinct wordings."""
+    with inference(model, precision):
+        return torch.cat([model.embed_question(**texts.text(batch)) for batch in _batches(wordings, _BATCH)])
+
+
+def embed(model: VqaModel, processor: UpdnProcessor, texts: Sequence[str], precision: str) -> np.ndarray:
+    """The encoder's own embedding of each text."""
+    distinct = Wordings(texts, processor, model.device)
+    return embed_wordings(model, distinct, np.arange(distinct.count), precision).float().cpu().numpy()[distinct.wording]
+
+
+def rank(
+    model: VqaModel,
+    examples: Examples,
+    precision: str,
+    top_k: int = 5,
+    among: Sequence[int] | None = None,
+    progress: str | None = None,
+    attention: bool = False,
+    as_logits: bool = False,
+) -> Predictions:
+    """The model's best answers to each question, `among` some if given.
+
+    The result is the same for any number of processes, and all of them get it.
+
+    Args:
+        attention: Also tell where the model looked. The regions must come with their boxes.
+        as_logits: Give logits in place of confidence.
+    """
+    state = processes()
+    labels = np.array(model.config.answer_list, dtype=object)
+    allowed = None if among is None else torch.tensor(among, device=model.device)
+    predictions = Predictions.blank(
+        len(examples), min(top_k, len(labels if among is None else among)), model.config.calibration is not None
+    )
+    unread = np.stack([examples.cut, examples.unknown], 1)
+    chunks = _batches(np.argsort(examples.image, kind="stable"), _CHUNK)[state.process_index :: state.num_processes]
+    hidden = None if progress and state.is_main_process else True
+    parts = []
+    with tqdm(desc=progress, total=sum(map(len, chunks)), unit=" questions", leave=False, disable=hidden) as bar:
+        for chunk in chunks:
+            best = []
+            scores = []
+            looks: list[Attention] = []
+            for inputs, output in _outputs(model, examples, chunk, precision, attention):
+                logits = output.logits
+                ids = best_first(logits, top_k) if allowed is None else allowed[best_first(logits[:, allowed], top_k)]
+                best.append(ids)
+                scores.append(logits.gather(1, ids) if as_logits else model.confidence(logits, ids))
+                if attention and output.attentions is not None:
+                    boxes = inputs["visual_pos"][inputs.get("image_index", ...)]
+                    looks += map(Attention, boxes.cpu().numpy(), output.attentions.float().cpu().numpy())
+                bar.update(len(logits))
+            ranked = labels[torch.cat(best).cpu().numpy()]
+            confidence = torch.cat(scores).cpu().numpy()
+            parts.append(
+                (chunk, Predictions(ranked, confidence, unread=unread[chunk], attention=dict(enumerate(looks))))
+            )
+    for chunk, part in itertools.chain.from_iterable(gathered(parts)):
+        predictions.fill(chunk, part)
+    return predictions
+
+
+def _outputs(
+    model: VqaModel, examples: Examples, chunk: np.ndarray, precision: str, attention: bool
+) -> Iterator[tuple[dict[str, Tensor], VqaOutput]]:
+    """The model's inputs and output for each batch of some questions."""
+    wordings, wording = np.unique(examples.wording[chunk], return_inverse=True)
+    embeddings = embed_wordings(model, examples, wordings, precision) if model.separable else None
+
+    def inputs(places: np.ndarray) -> dict[str, Tensor]:
+        batch = examples.regions.gather(examples.image[chunk[places]]) | examples.text(wordings[wording[places]])
+        if embeddings is not None:
+            batch["question_embeds"] = embeddings[to_device(wording[places], examples.device)]
+        return batch
+
+    batches = _batches(np.arange(len(chunk)), _BATCH if model.separable else _BATCH // 8)
+    with inference(model, precision):
+        for batch in prefetched(inputs, batches, examples.workers()):
+            yield batch, model(**batch, output_attentions=attention)
+
 
 _PHOTOS_AT_ONCE = 128
 
@@ -59,6 +172,7 @@ class UpdnAnswerer(Answerer):
         self._run = RunFolder(name)
         self.precision = resolve_precision(precision or self._run.scoring_precision, device)
         self._regions: RegionSource | None = None
+        self._opened: tuple[DataInputs, set[str], FeatureStore] | None = None
 
     @property
     def description(self) -> str:
@@ -71,7 +185,7 @@ class UpdnAnswerer(Answerer):
         )
 
     def reachable(self) -> list[str]:
-        return list(self.model.config.id2label.values())
+        return self.model.config.answer_list
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         return embed(self.model, self.processor, texts, self.precision)
@@ -82,7 +196,7 @@ class UpdnAnswerer(Answerer):
             known = set(map(fold_answer, self.reachable()))
             if new := [answer for answer in request.among if fold_answer(answer) not in known]:
                 model = with_new_answers(model, self.processor, new)
-        labels = list(model.config.id2label.values())
+        labels = model.config.answer_list
         among = label_places(labels, request.among)
         predictions = Predictions.blank(len(questions), min(request.top_k, len(among)), bool(model.config.calibration))
         for rows, examples, precision, progress in self._examples(questions, images, request, predictions.faults):
@@ -93,12 +207,21 @@ class UpdnAnswerer(Answerer):
             predictions.ranked[:] = np.frompyfunc(lambda label: spelled.get(label, ""), 1, 1)(predictions.ranked)
         return predictions
 
+    def _store(self, inputs: DataInputs, ids: Collection[str]) -> FeatureStore | None:
+        """Probes ask about the same images again. If none can be read, reading the photos tells why, for each."""
+        if not (self._opened and self._opened[0] == inputs and self._opened[1].issuperset(ids)):
+            try:
+                self._opened = inputs, set(ids), inputs.store(ids, self.processor, self.model.device)
+            except NothingReadable:
+                return None
+        return self._opened[2]
+
     def _examples(
         self, questions: pa.Table, images: Images, request: Request, faults: dict[int, str]
     ) -> Iterator[tuple[Any, Examples, str, str | None]]:
         """Rows that have an image, with their examples, their precision and the label of their progress bar."""
         ids = rows_by_image(questions)
-        store = images.store(self.processor, ids)
+        store = self._store(images, ids) if isinstance(images, DataInputs) else None
         if store is None:
             extracted = stream_regions(self.processor.extractor, images.photos(ids))
             found = usable(extracted, ids, images, faults, request.progress)

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from updn.metrics.results import percent
+
 BINS = 10
 COVERAGES = range(10, 101, 10)
 
@@ -28,12 +30,12 @@ def calibration(confidence: np.ndarray, scores: np.ndarray, calibrated: bool) ->
 
 def coverage(answered: np.ndarray, scores: np.ndarray, min_confidence: float) -> dict[str, Any]:
     """The share of the questions that are `answered`, and the accuracy on them, in percent."""
-    accuracy = 100 * float(scores[answered].mean()) if answered.any() else None
-    return {"min_confidence": min_confidence, "coverage": 100 * float(answered.mean()), "accuracy": accuracy}
+    accuracy = percent(scores[answered]) if answered.any() else None
+    return {"min_confidence": min_confidence, "coverage": percent(answered), "accuracy": accuracy}
 
 
 def coverage_curve(confidence: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
     """Accuracy on the most confident tenth, two tenths and so on. Equal confidences are never parted."""
     ranked = np.sort(confidence)[::-1]
-    thresholds = dict.fromkeys(float(ranked[-(-len(ranked) * percent // 100) - 1]) for percent in COVERAGES)
+    thresholds = dict.fromkeys(float(ranked[-(-len(ranked) * share // 100) - 1]) for share in COVERAGES)
     return [coverage(confidence >= threshold, scores, threshold) for threshold in thresholds]

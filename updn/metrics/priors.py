@@ -6,25 +6,20 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from updn.metrics.accuracy import categories, summarize
+from updn.metrics.accuracy import References, categories
 from updn.metrics.normalization import fold_answer
-from updn.metrics.references import References
-from updn.metrics.results import BASELINES, Headline, SplitResult
+from updn.metrics.results import BASELINES
 
 # For each question type, its most frequent answers with their shares, most frequent first.
 Priors = dict[str, dict[str, float]]
 
 ANY_TYPE = "*"  # All questions together, for a type that training never saw.
-_KEPT = 10
 
 
-def answer_shares(question_types: Iterable[str], answers: Iterable[str], kept: int | None = _KEPT) -> Priors:
-    return _shares(Counter(zip(question_types, answers, strict=True)).items(), kept)
-
-
-def _shares(pairs: Iterable[tuple[tuple[str, str], int]], kept: int | None) -> Priors:
+def answer_priors(question_types: pa.ChunkedArray, answers: Iterable[str], kept: int | None = 10) -> Priors:
+    """From each question's type and its most frequent answer."""
     counts: dict[str, Counter[str]] = {ANY_TYPE: Counter()}
-    for (kind, answer), count in sorted(pairs):
+    for (kind, answer), count in sorted(Counter(zip(question_types.to_pylist(), answers, strict=True)).items()):
         counts.setdefault(kind, Counter())[answer] += count
         counts[ANY_TYPE][answer] += count
     return {
@@ -33,23 +28,7 @@ def _shares(pairs: Iterable[tuple[tuple[str, str], int]], kept: int | None) -> P
     }
 
 
-def top_answers(references: References) -> list[str]:
-    """Each question's most frequent answer, in its usual spelling."""
-    spellings = [*references.usual_spellings, ""]
-    return [spellings[form] for form in references.top_forms.tolist()]
-
-
-def answer_priors(question_types: pa.ChunkedArray, references: References) -> Priors:
-    kinds, codes = categories(question_types)
-    spellings = ["", *references.usual_spellings]
-    pairs, counts = np.unique(codes * len(spellings) + references.top_forms + 1, return_counts=True)
-    named = [(kinds[pair // len(spellings)], spellings[pair % len(spellings)]) for pair in pairs.tolist()]
-    return _shares(zip(named, counts.tolist(), strict=True), _KEPT)
-
-
-def control_accuracies(
-    question_types: pa.ChunkedArray, references: References, priors: Priors
-) -> dict[str, np.ndarray]:
+def baseline_scores(question_types: pa.ChunkedArray, references: References, priors: Priors) -> dict[str, np.ndarray]:
     """Each question's accuracy, from 0 to 1, when it is answered from its type alone.
 
     `prior` gives the type's most frequent training answer. `inverse_prior` gives the opposite where that is
@@ -67,13 +46,3 @@ def control_accuracies(
     inverse = scores([other or answers[-1] for other, answers in zip(opposite, ranked, strict=True)])
     tossed = np.array([other is not None for other in opposite])[codes]
     return dict(zip(BASELINES, (prior, inverse, np.where(tossed, (prior + inverse) / 2, prior)), strict=True))
-
-
-def control_scores(table: pa.Table, priors: Priors, references: References | None = None) -> dict[str, Headline]:
-    controls = control_accuracies(table["question_type"], references or References.of(table), priors).items()
-    answer_types = table["answer_type"].dictionary_encode()
-    return {name: headline(summarize(values, answer_types)) for name, values in controls}
-
-
-def headline(entry: SplitResult) -> Headline:
-    return {"accuracy": entry["accuracy"], "by_answer_type": entry["by_answer_type"]}

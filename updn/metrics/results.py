@@ -9,6 +9,11 @@ FEW = 30  # A figure from fewer questions than this is shown with its count.
 RIGHT = 0.5  # An answer counts as right from this score up.
 
 
+def percent(shares: Any) -> float:
+    """The mean of an array of values from 0 to 1."""
+    return 100 * float(shares.mean())
+
+
 def shown_count(count: int | None) -> str:
     return f" (n={count})" if count is not None and count < FEW else ""
 

@@ -11,7 +11,6 @@ from updn.metrics.normalization import fold_answer, normalize_answer, tidy
 from updn.metrics.results import SplitResult
 
 if TYPE_CHECKING:
-    import numpy as np
     import pyarrow as pa
 
 OWN = "own_"  # Starts the name of a table's column that is kept from the user's file.
@@ -73,10 +72,10 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_+\-\ufeff\u200b]", "", str(name)).lower()
 
 
-def rule_name(name: str | None, table: "pa.Table | None" = None) -> str | None:
-    """The rule asked for, or else that of the table's data set. None leaves it to each question's references."""
+def rule_name(name: str | None) -> str | None:
+    """A rule's name as `RULES` spells it."""
     if name is None:
-        return None if table is None else (table.schema.metadata or {}).get(b"rule", b"").decode() or None
+        return None
     found = {plain_name(known): known for known in RULES}.get(plain_name(name))
     if found is None:
         raise unknown("rule", name, RULES)
@@ -86,17 +85,3 @@ def rule_name(name: str | None, table: "pa.Table | None" = None) -> str | None:
 def own_column(table: "pa.Table", name: str) -> str | None:
     """What the table calls a column of the user's file."""
     return next((column for column in table.column_names if plain_name(column) == plain_name(OWN + name)), None)
-
-
-def counted(table: "pa.Table", rule: str | None = None) -> "np.ndarray":
-    """Which questions the rule scores."""
-    import numpy as np
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    name = rule_name(rule, table)
-    leaves_out = RULES[name].leaves_out if name else None
-    if not leaves_out or not (column := own_column(table, leaves_out[0])):
-        return np.ones(len(table), bool)
-    spellings = pa.array([leaves_out[1], str(int(leaves_out[1] == "true"))])
-    return ~pc.is_in(pc.utf8_lower(table[column]), spellings).to_numpy()

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from updn.metrics.references import References, categories
-from updn.metrics.rules import OWN, RULES, own_column, rule_name
+from updn.metrics.accuracy import References, categories
+from updn.metrics.rules import OWN, own_column
 
 Masks = dict[str, np.ndarray]  # For each slice, whether each row is in it.
 
@@ -43,16 +43,6 @@ def by_value(cells: pa.ChunkedArray, name: str) -> Masks | None:
     if len(values) > MOST_VALUES:
         return None
     return {f"{name}={value}": codes == values.index(value) for value in sorted(values) if value}
-
-
-def own_slices(table: pa.Table, rule: str | None = None, references: References | None = None) -> Masks:
-    name = rule_name(rule, table)
-    masks: Masks = {}
-    if not (name and "tail" in RULES[name].reports):  # GQA-OOD's files are what is left after this construction.
-        masks |= head_and_tail(
-            table[own_column(table, "local_group") or "question_type"], references or References.of(table, rule)
-        )
-    return {name: mask for name, mask in masks.items() if mask.any()} | column_slices(table)
 
 
 def column_slices(table: pa.Table) -> Masks:

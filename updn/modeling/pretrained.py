@@ -31,7 +31,7 @@ def load_whole(load: Callable[..., Any], source: str, optional: str | None = Non
     transformers_logging.set_verbosity_error()
     try:
         with fetching(source):
-            model, report = load(source, output_loading_info=True, dtype=torch.float32, **options)
+            model, report = load(source, output_loading_info=True, **{"dtype": torch.float32} | options)
     finally:
         transformers_logging.set_verbosity(verbosity)
     missing = sorted(key for key in report["missing_keys"] if not (optional and optional in key))

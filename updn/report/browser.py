@@ -3,14 +3,12 @@
 import itertools
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from updn.data.photos import PhotoFile, Photos
 from updn.data.predictions import Predictions
-from updn.data.rephrasings import leaders
 from updn.data.split import SLICE_GROUP, Split
 from updn.errors import UpdnError
 from updn.evaluation.leaderboard import Leaderboard
@@ -33,7 +31,7 @@ def sample_questions(board: Leaderboard, photos: Photos, share: float) -> dict[s
     scores = np.stack([model.scores(whole)[0] for model in models])
     predictions = [model.predictions(whole)[0].take(whole.counted) for model in models]
     right = scores >= RIGHT
-    originals = leaders(split.table)
+    originals = split.leaders
     groups = [name for name in whole.groups if name.startswith(SLICE_GROUP)][:_MOST_SLICES]
     slices = {name.removeprefix(SLICE_GROUP): whole.groups[name] for name in groups}
     slices[_FLIPS] = np.flatnonzero((right[:, originals] & ~right).any(0))
@@ -42,7 +40,7 @@ def sample_questions(board: Leaderboard, photos: Photos, share: float) -> dict[s
     pools = [rows[outcomes[rows] == outcome] for rows in by_type for outcome in (1, 0, 2)] + list(slices.values())
 
     files = photos.find(split.image_ids)
-    has_photo = np.array([isinstance(file, PhotoFile) for file in files])[split.images]
+    has_photo = np.array([not file.missing for file in files])[split.images]
     rows = _varied(split, [pool[has_photo[pool]] for pool in pools])[: max(int(MOST_QUESTIONS * share), 1)]
     thumbnails = _thumbnails({image: files[image] for image in split.images[rows]}, MOST_BYTES * share)
     if not thumbnails:
@@ -106,26 +104,26 @@ def _varied(split: Split, pools: list[np.ndarray]) -> list[int]:
     return chosen
 
 
-def _thumbnails(files: dict[int, PhotoFile | UpdnError], room: float) -> dict[int, str]:
+def _thumbnails(files: dict[int, PhotoFile], room: float) -> dict[int, str]:
     """Those of the first photos that can be read, up to `room` bytes in all."""
     thumbnails = {}
     with ThreadPoolExecutor(4) as threads:
         for image, uri in zip(files, threads.map(_thumbnail, files.values()), strict=True):
-            room -= len(uri or "")
+            room -= len(uri)
             if uri and room >= 0:
                 thumbnails[image] = uri
     return thumbnails
 
 
-def _thumbnail(file: PhotoFile | UpdnError) -> str | None:
+def _thumbnail(file: PhotoFile) -> str:
     from updn.modeling.photos import open_photo
 
-    with suppress(UpdnError):
-        if isinstance(file, PhotoFile):
-            photo = open_photo(file.read(), file.where)
-            photo.thumbnail((_SIDE, _SIDE))
-            return photo_uri(photo, quality=65)
-    return None
+    try:
+        photo = open_photo(file.read(), file.where)
+    except UpdnError:
+        return ""
+    photo.thumbnail((_SIDE, _SIDE))
+    return photo_uri(photo, quality=65)
 
 
 def _short(text: str, most: int = 300) -> str:

@@ -12,8 +12,8 @@ from updn.data.question_types import NO_TYPE
 from updn.data.split import HOLDOUT
 from updn.errors import UpdnError
 from updn.evaluation.leaderboard import Leaderboard
-from updn.metrics.priors import Priors, top_answers
-from updn.metrics.references import categories
+from updn.metrics.accuracy import categories
+from updn.metrics.priors import Priors
 from updn.metrics.results import BASELINES, shown_count
 from updn.outputs import read_json
 from updn.report.panels import Colours, Panel, Point, lines_panel, points_panel, shares_panel
@@ -93,9 +93,9 @@ def priors(board: Leaderboard, colours: Colours) -> Chart:
         counts = {kind: Counter(answers[:, codes == types.index(kind)].flat) for kind in kinds}
         return {kind: merged((text, n / given.total()) for text, n in given.items()) for kind, given in counts.items()}
 
-    truth = top_answers(split.scored.references)
+    truth = split.scored.references.top_answers
     bars = {"training": {kind: merged(split.priors.get(kind, {}).items()) for kind in kinds}} if split.priors else {}
-    bars[f"{board.test} (truth)"] = shares(np.array([truth], object))
+    bars[f"{board.test} (truth)"] = shares(truth[None])
     for model in models:
         bars[model.marked] = shares(np.stack([seed.ranked[split.counted, 0] for seed in model.predictions(split)]))
     # An answer that only one image has may be private, such as a name.
@@ -130,7 +130,7 @@ def similarity(board: Leaderboard, colours: Colours) -> Chart:
 
 
 def lengths(board: Leaderboard, colours: Colours) -> Chart:
-    probed = [run.probes for model in board.models.values() for run in model.runs if run.probes]
+    probed = [run.probes for run in board.runs if run.probes]
     found = next((probes["rephrasings"] for probes in probed if "rephrasings" in probes), None)
     if not found:
         raise UpdnError("The scored splits have no rephrasings." if probed else "No model was probed.")

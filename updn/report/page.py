@@ -9,6 +9,7 @@ from pathlib import Path
 
 from updn import compat
 from updn.configuration.origin import describe_origin
+from updn.data.inputs import DataInputs
 from updn.data.photos import Photos
 from updn.data.split import HOLDOUT
 from updn.data.training_splits import TRAIN
@@ -18,14 +19,15 @@ from updn.evaluation.leaderboard import Leaderboard
 from updn.evaluation.model_results import ModelResults, find_runs, gather_seeds, numbered
 from updn.evaluation.stored_answers import answer_outside, outside_name, probe_run
 from updn.evaluation.verdict import comparison_verdict
-from updn.options import ReportOptions, Source, each, takes
+from updn.options import ReportOptions, takes
 from updn.outputs import check_output, content_hash, read_json, replacing, write_json
 from updn.pages import render_page
 from updn.report.browser import sample_questions
 from updn.report.charts import CHARTS, Chart
 from updn.report.panels import Colours, model_colours, page_svg, paper_files
 from updn.runs.finished_run import FinishedRun, SplitCache
-from updn.runs.folder import RunFolder, RunInputs
+from updn.runs.folder import RunFolder
+from updn.sources import Source, each, is_file
 from updn.text import COCO_MARK, COCO_NOTE, slug, without_folders
 
 logger = logging.getLogger(__name__)
@@ -46,12 +48,11 @@ class Section:
         self.sample = None
         # Why a chart, the "browser" or some "probes" are missing.
         self.left_out = {"probes": " ".join(unprobed)} if unprobed else {}
-        self._runs = [run for model in board.models.values() for run in model.runs]
         for name, draw in CHARTS.items():
             with self._optional(name):
                 self.charts[name] = draw(board, colours)
         with self._optional("browser"):
-            for run in {run.record["store"]: run for run in self._runs}.values():
+            for run in {run.record["store"]: run for run in board.runs}.values():
                 run.require_same_photos()
         if "browser" in self.left_out:
             self.verdict.append(("These figures are about earlier photos or features.", self.left_out["browser"]))
@@ -66,7 +67,7 @@ class Section:
         try:
             yield
         except (UpdnError, OSError) as error:
-            self.left_out[name] = without_folders(str(error), [path for run in self._runs for path in run.paths])
+            self.left_out[name] = without_folders(str(error), [path for run in self.board.runs for path in run.paths])
 
 
 @takes(ReportOptions)
@@ -74,9 +75,7 @@ def write_report(options: ReportOptions) -> Path:
     """Write the page, with any `note` under its title. A section whose inputs are gone is left out, and says why."""
     if Path(options.output).suffix.lower() not in (".html", ".htm"):
         raise UpdnError(f"The report is a web page, so --output must end in .html, unlike {options.output}.")
-    files = [
-        one for one in (*each(options.runs), options.images, options.data) if one and Path(one).expanduser().is_file()
-    ]
+    files = filter(is_file, [*each(options.runs), options.images, options.data])
     output = check_output(options.output, overwrite=options.overwrite, inputs=files, signs=_SIGNS)
     photos = Photos(options.images) if options.images else None
     with tempfile.TemporaryDirectory() as scratch:
@@ -135,7 +134,7 @@ def find_leaderboards(options: ReportOptions, scratch: Path) -> list[tuple[Leade
     first = next((model for model in found if model.runs[0].trained), ModelResults("", []))
     like = first.runs[0] if first.runs else None
     for place, source in enumerate(outside):
-        inputs = like.inputs if like else RunInputs(data, [], None, images, {}, False)
+        inputs = like.inputs if like else DataInputs(data, images=images)
         how = options.device, options.trust_remote_code
         answered = answer_outside(str(source), scratch / str(place), inputs, like, (), True, *how)
         found.append(replace(first, name=outside_name(source), runs=[answered]))

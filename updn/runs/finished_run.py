@@ -12,18 +12,18 @@ import numpy as np
 
 from updn import compat
 from updn.cache import cache_folder
-from updn.data.features.opening import photo_sources, require_unchanged
 from updn.data.features.store import FeatureStore
-from updn.data.predictions import Predictions
-from updn.data.split import Split
-from updn.data.tables.loading import load_splits
-from updn.data.tables.prediction_files import read_predictions
-from updn.data.training_splits import TRAIN, Splits, hold_out, read_run_splits
+from updn.data.inputs import DataInputs
+from updn.data.photos import Photos
+from updn.data.predictions import Predictions, read_predictions
+from updn.data.split import Split, Splits, with_fields
+from updn.data.training_splits import TRAIN, hold_out, read_run_splits
 from updn.errors import UpdnError
 from updn.metrics.results import Difference
 from updn.outputs import read_json
-from updn.runs.folder import RunFolder, RunInputs
+from updn.runs.folder import RunFolder
 from updn.runs.record import RunIdentity
+from updn.sources import local_path
 
 OUTSIDE = "outside"  # The `model_type` of a folder with the answers of a model that was not trained into it.
 
@@ -37,9 +37,9 @@ class _SavedRow(msgspec.Struct, gc=False):
     calibrated: bool = False
 
 
-def answered_splits(inputs: RunInputs) -> Splits:
+def answered_splits(inputs: DataInputs) -> Splits:
     """The splits of data that nothing was trained on. A lone training split is called "all"."""
-    splits = load_splits(inputs.data, inputs.column, skip_bad=inputs.skip_bad)
+    splits = inputs.splits(inputs.data)
     splits = {name: split for name, split in splits.items() if split.has_answers}
     return {"all": replace(splits[TRAIN], name="all")} if list(splits) == [TRAIN] else splits
 
@@ -47,7 +47,7 @@ def answered_splits(inputs: RunInputs) -> Splits:
 class FinishedRun:
     """
     Args:
-        moved: Those of the run's `RunInputs` that are not as it recorded them.
+        moved: Those of the run's `DataInputs` that are not as it recorded them.
     """
 
     def __init__(self, path: str | Path, cache: SplitCache | None = None, **moved: Any):
@@ -60,11 +60,11 @@ class FinishedRun:
         self._predictions: dict[Split, Predictions] = {}
 
     @cached_property
-    def inputs(self) -> RunInputs:
+    def inputs(self) -> DataInputs:
         if not self.folder.settings.is_file():
             raise UpdnError(f"{self.folder.path} has no private folder, which holds a run's answers.")
         skip_bad = {"skip_bad": "skip_bad" in self.record["options"]}
-        return RunInputs(**skip_bad | read_json(self.folder.settings)["options"] | self._moved)
+        return DataInputs(**skip_bad | read_json(self.folder.settings)["options"] | self._moved)
 
     @property
     def paths(self) -> list[object]:
@@ -117,7 +117,7 @@ class FinishedRun:
         return UpdnError(f"{self.inputs.data} is not the data that {self.folder.path} was trained and scored on.")
 
     def _read(self, columns: dict[str, str]) -> Splits:
-        inputs = self.inputs._replace(column=columns | self.inputs.column, images=None)
+        inputs = self.inputs._replace(column={**columns, **(self.inputs.column or {})}, images=None)
         held = read_json(self.folder.holdout)  # None if nothing was trained.
         priors = read_json(self.folder.priors)
         stems = compat.has_first_readers(self.record)
@@ -126,14 +126,14 @@ class FinishedRun:
             if held is None:
                 splits = answered_splits(inputs)
             else:
-                splits = read_run_splits(inputs.data, inputs.eval_data, inputs.column, skip_bad=inputs.skip_bad)
+                splits = read_run_splits(inputs)
                 splits |= hold_out(splits[TRAIN], held, stems)
                 if inputs.skip_bad and inputs.features:  # The run also left out the questions whose image it lacked.
                     store = FeatureStore(inputs.features)
                     splits = {
                         name: one.take(store.rows(one.image_ids)[one.images] >= 0) for name, one in splits.items()
                     }
-            self.cache[key] = {name: replace(split, priors=priors) for name, split in splits.items()}
+            self.cache[key] = with_fields(splits, priors=priors)
         return self.cache[key]
 
     def _is_own(self, splits: Splits) -> bool:
@@ -180,16 +180,29 @@ class FinishedRun:
         recorded = verdict["over_swapped"] if verdict and verdict["split"] == split else None
         return self.probes.get("splits", {}).get(split, {}).get("over_swapped") or recorded
 
+    def store(self) -> FeatureStore | None:
+        """The features that the run read, if it tells which. A store that was rebuilt with others is refused."""
+        if not (self.record["store"] and self.inputs.features):
+            return None
+        store = FeatureStore(self.inputs.features)
+        if store.digest != self.record["store"]:
+            raise UpdnError(f"{store.path} has been rebuilt with other features since the run.")
+        return store
+
     def require_same_photos(self) -> None:
-        """Refuse a store that was rebuilt with other content, and photos that were edited since the run."""
-        if not (self.record["store"] and self.folder.settings.is_file() and self.inputs.features):
+        """Refuse a rebuilt store, and photos that were edited since the run. What is gone has not changed."""
+        store = self.store() if self.folder.settings.is_file() and local_path(self.inputs.features) else None
+        if not (store and store.photos):
             return
-        inputs = self.inputs
-        store = Path(self.inputs.features).expanduser().resolve()
         sources = []
-        if inputs.images or store.is_relative_to(cache_folder().resolve()):
-            with suppress(UpdnError):  # What is gone has not changed.
-                sources = photo_sources(inputs.images, [inputs.data, *inputs.eval_data])
-        if store.exists():
-            present = [source for source in sources if Path(source).expanduser().exists()]
-            require_unchanged(store, self.record["store"], present, inputs.column)
+        if self.inputs.images or store.path.resolve().is_relative_to(cache_folder().resolve()):
+            with suppress(UpdnError):
+                sources = list(filter(local_path, self.inputs.photo_sources()))
+        if sources:
+            photos = Photos(sources, self.inputs.column)
+            found = photos.find(store.ids)
+            now = photos.hashes(found)
+            before = dict(zip(store.ids, store.photos, strict=True))
+            edited = [photo.where for photo in found if not photo.missing and now[photo.key] != before[photo.key]]
+            if edited:
+                raise UpdnError(f"{len(edited):,} of the run's photos have changed since, such as {edited[0]}.")

@@ -4,35 +4,14 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, cast
-
-from filelock import FileLock, Timeout
+from typing import Any, cast
 
 from updn import compat
 from updn.configuration.origin import EXTRACTOR_FOLDER
+from updn.data.inputs import DataInputs
 from updn.errors import UpdnError, brief
-from updn.outputs import check_folder, read_json, replace_files, replacing, write_json
+from updn.outputs import check_folder, only_writer, read_json, replace_files, replacing, write_json
 from updn.runs.record import RUN_VERSION, RunIdentity, RunRecord
-
-
-class RunInputs(NamedTuple):
-    """Where a run's data and photos are, and how they are read. These paths stay in its private folder."""
-
-    data: str
-    eval_data: list[str]
-    features: str | None
-    images: str | None
-    column: dict[str, str]
-    skip_bad: bool
-
-    def located(self) -> dict[str, Any]:
-        """With local paths in full, so that they are found from any folder."""
-
-        def full(source: str | None) -> str | None:
-            return str(Path(source).expanduser().resolve()) if source and Path(source).expanduser().exists() else source
-
-        paths = {name: full(getattr(self, name)) for name in ("data", "features", "images")}
-        return self._asdict() | paths | {"eval_data": list(map(full, self.eval_data))}
 
 
 class RunFolder:
@@ -96,14 +75,9 @@ class RunFolder:
         check_folder(self.path, "run", self.results.name, overwrite, begun)
 
     @contextmanager
-    def writing(self, identity: RunIdentity, inputs: RunInputs, overwrite: bool) -> Iterator[None]:
+    def writing(self, identity: RunIdentity, inputs: DataInputs, overwrite: bool) -> Iterator[None]:
         """Become the folder's only writer. A run that was begun there must have the same `identity` and seed."""
-        self.private.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self._lock, timeout=0).acquire()
-        except Timeout:
-            raise UpdnError(f"Another process is training in {self.path}.") from None
-        with lock:
+        with only_writer(self._lock, f"Another process is training in {self.path}."):
             self.require_free(overwrite)
             begun = self.begun
             changes = []

@@ -10,9 +10,9 @@ from typing import Any
 
 from updn import compat
 from updn.data.split import HOLDOUT
-from updn.errors import UpdnError, brief, unknown
+from updn.errors import UpdnError, brief, require_known
 from updn.evaluation.stored_answers import probe_run
-from updn.factory.loading import load_model
+from updn.factory.creation import load_model
 from updn.factory.plugins import plugin_hashes
 from updn.processes import on_main
 from updn.runs.finished_run import FinishedRun, SplitCache
@@ -23,7 +23,7 @@ from updn.studies.plans import Options, Plan, PlannedModel, grid, setting_name
 from updn.text import slug
 from updn.training.arguments import Settings, make_settings, merge_options
 from updn.training.description import planned_identity, public_options
-from updn.training.objectives.choosing import make_objective, objective_fields
+from updn.training.objectives.base import make_objective, objective_fields
 from updn.training.trainer import run_inputs, run_training
 
 
@@ -107,8 +107,7 @@ def _options_by_model(plan: Plan, overrides: Options) -> list[Options]:
             kept = own | model.constants
             options["objective_set"] = {name: value for name, value in options["objective_set"].items() if name in kept}
         by_model.append(options)
-    if asked - known:
-        raise unknown("constant of the study's objectives", min(asked - known), sorted(known))
+    require_known("constant of the study's objectives", sorted(known), *sorted(asked))
     return by_model
 
 
@@ -125,11 +124,8 @@ def _check(plan: Plan, jobs: list[Job]) -> None:
     if len({str(job.path).lower() for job in jobs}) < len(jobs):
         raise UpdnError("Two models of the study would share a folder. Give one another `name`.")
     names = [model.name for model in plan.models] + [job.name for job in jobs if not plan.select]
-    for model in plan.models:
-        if model.base is not None and model.base not in names:
-            raise unknown("base model", model.base, dict.fromkeys(names))
-        if model.data and model.data not in plan.data:
-            raise unknown("data set", model.data, plan.data)
+    require_known("base model", dict.fromkeys(names), *(model.base for model in plan.models if model.base))
+    require_known("data set", plan.data, *(model.data for model in plan.models if model.data))
     for job in jobs:
         has_holdout = job.settings.recipe == "default" if job.settings.holdout is None else job.settings.holdout > 0
         if plan.select and job.setting and (HOLDOUT in job.setting or not has_holdout):

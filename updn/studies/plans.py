@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from updn.configuration.origin import DEFAULT_EXTRACTOR
 from updn.configuration.variants import VARIANTS, get_variant
 from updn.data.features.store import FeatureStore
-from updn.data.tables.prediction_files import FORMATS
-from updn.data.training_splits import public_name
-from updn.errors import UpdnError, unknown
+from updn.data.predictions import FORMATS
+from updn.errors import UpdnError, require_known
 from updn.evaluation.comparison_tables import DEFAULT_TABLES, TablePlan
 from updn.evaluation.leaderboard import Leaderboard
 from updn.evaluation.stored_answers import outside_name
 from updn.factory.plugins import is_plugin, plugin_name
 from updn.modeling.extractors import extractor_origin
+from updn.sources import is_file, local_path, public_name
 from updn.text import slug
 from updn.text_tables import Table
 from updn.training.arguments import Settings, checked_options, merge_options, option_name, read_yaml
@@ -60,9 +60,7 @@ def parse_plan(name: str, content: Mapping[str, Any], folder: Path, overrides: O
     """Any key that is not the study's own is an option of `updn train`. Files may be named from `folder`."""
     shared = _keys(content)
     known = [*_OWN_KEYS, *(option.name for option in fields(Settings))]
-    for key in shared:
-        if key not in known:
-            raise unknown("key", key, known)
+    require_known("key", known, *shared)
     own = {key: shared.pop(key) for key in (*_OWN_KEYS, "data") if key in shared}
     if str(own.get("select", "holdout")).lower() != "holdout":
         raise UpdnError(f"`select` can only be holdout, not {own['select']!r}: no setting is chosen by a test.")
@@ -89,19 +87,17 @@ def _kind(item: object, folder: Path) -> str:
         return "variant"
     if Path(item).suffix.lower() in FORMATS:
         return "predictions"
-    return "model" if "/" in str(item) or Path(_located(item, folder)).expanduser().exists() else "variant"
+    return "model" if "/" in str(item) or local_path(_located(item, folder)) else "variant"
 
 
 def _outside_model(own: Options, shared: Options, folder: Path) -> PlannedModel:
     kind = "model" if "model" in own else "predictions"
     source = str(_located(own.pop(kind), folder))
-    if kind == "predictions" and not Path(source).expanduser().is_file():
+    if kind == "predictions" and not is_file(source):
         raise UpdnError(f"{source}: no such file of predictions.")
     name = str(own.get("name") or outside_name(source))
     known = ["name", "split", "data", "images", "base"]
-    for key in own:
-        if key not in known:
-            raise unknown(f"option of {name}, which is not trained,", key, known)
+    require_known(f"option of {name}, which is not trained,", known, *own)
     if "images" in own:
         shared = shared | {"images": own["images"]}
     splits = list(map(str, _listed(own.get("split"))))
@@ -205,7 +201,7 @@ def named_data(data: Any) -> dict[str, str]:
         pairs = []
         for item in map(str, data if isinstance(data, list | tuple) else [data]):
             name, _, source = item.partition("=")
-            plain = Path(item).expanduser().exists() or not source
+            plain = local_path(item) or not source
             pairs.append((Path(item).resolve().name.partition(".")[0], item) if plain else (name, source))
     if _repeated([name for name, _ in pairs]):
         raise UpdnError("Two data sets have the same name. Name them with --data NAME=DATA.")
@@ -233,7 +229,7 @@ def _located(name: Any, folder: Path) -> Any:
     if isinstance(name, type):
         return name
     file = Path(re.sub(r":\w+$", "", str(name)))
-    beside = file.suffix and not file.expanduser().exists() and (folder / file).is_file()
+    beside = file.suffix and not local_path(file) and (folder / file).is_file()
     return str(folder / name if beside else name)
 
 
@@ -305,7 +301,7 @@ def _rephrasings() -> Plan:
     models = []
     for name, variant in VARIANTS.items():
         if variant.ori:
-            recipe, base = ("lxmert", "lxmert-scratch") if name.startswith("lxmert") else ("butd", "gru")
+            recipe, base = ("lxmert", "lxmert-scratch") if variant.encoder == "lxmert" else ("butd", "gru")
             models.append(PlannedModel(name, {"variant": name, "recipe": recipe}, base=base))
     tables = [
         TablePlan("Table 1: accuracy by answer type", "answer_types"),

@@ -23,6 +23,7 @@ from updn.processes import on_main, processes
 from updn.runs.finished_run import FinishedRun, SplitCache
 from updn.runs.record import RunRecord
 from updn.runs.study_summary import STUDY_VERSION, Summary
+from updn.sources import is_file
 from updn.studies.jobs import Job, described, do_job, find_changes, plan_jobs
 from updn.studies.plans import Options, checked_seeds, named_data, published_tables, read_plan
 from updn.studies.result_files import check_study_files, model_summaries, selection_tables, write_study
@@ -153,7 +154,7 @@ class Study:
         return runs
 
     def _answer(self, job: Job, source: str, like: FinishedRun | None) -> FinishedRun:
-        if processes().num_processes > 1 and not Path(source).expanduser().is_file():
+        if processes().num_processes > 1 and not is_file(source):
             raise UpdnError("Run the same study again without `accelerate launch`, to add this row.")
         settings = job.settings
         how = self.plan.probes, settings.device, settings.trust_remote_code

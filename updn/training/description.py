@@ -14,13 +14,13 @@ import xxhash
 
 from updn.data.files import list_files
 from updn.data.split import Split
-from updn.data.training_splits import public_name
 from updn.errors import UpdnError
 from updn.factory.plugins import is_plugin, load_plugin, plugin_hashes
 from updn.metrics.results import DataSource
 from updn.modeling.base import VqaModel
 from updn.processes import processes
 from updn.runs.record import RunIdentity
+from updn.sources import local_path, public_name
 from updn.training.arguments import Settings
 
 _PATHS = ("data", "init", "word_vectors", "eval_data", "encoder_name", "extractor")
@@ -77,7 +77,7 @@ def hashed(digest: object) -> dict[str, object] | None:
 
 
 def data_source(source: str | Path, split: Split | None = None) -> DataSource:
-    on_hub = "/" in str(source) and not Path(source).expanduser().exists()
+    on_hub = "/" in str(source) and not local_path(source)
     found: DataSource = {"name": public_name(source), "hub": on_hub}
     if split is not None:
         found["hash"] = split.hash

@@ -13,9 +13,9 @@ from updn.data.batches import Examples, to_device
 from updn.data.features.store import FeatureStore, require_origin
 from updn.data.vocabulary import SoftTargets
 from updn.errors import UpdnError
-from updn.inference.ranking import embed_wordings, inference
+from updn.inference.updn_answerer import embed_wordings, inference
+from updn.metrics.accuracy import References, categories, told_answer_types
 from updn.metrics.normalization import fold_answer
-from updn.metrics.references import References, categories, told_answer_types
 from updn.metrics.results import ANSWER_TYPES
 from updn.modeling.base import VqaModel
 from updn.modeling.processor import UpdnProcessor
@@ -43,7 +43,7 @@ class Feed:
         self.device = examples.device
         self.fixed = fixed
         self.types = categories(examples.table["question_type"])[1]
-        self.answers = [model.config.id2label[index] for index in range(model.config.num_labels)]
+        self.answers = model.config.answer_list
         signs = [{"yes": 1.0, "no": -1.0}.get(fold_answer(answer), 0.0) for answer in self.answers]
         self._yes_or_no = torch.tensor(signs, device=self.device)
         kinds = told_answer_types([[answer] for answer in self.answers]).to_pylist()

@@ -36,10 +36,6 @@ class _Progress(TypedDict):
     curve: Curve
 
 
-class Interrupted(KeyboardInterrupt):
-    """Training stopped on a signal, after saving a checkpoint."""
-
-
 def epoch_order(seed: int, epoch: int, images: np.ndarray, by_image: bool) -> np.ndarray:
     """Every question once. With `by_image`, an image's questions stay side by side."""
     random = np.random.default_rng([seed, epoch])
@@ -106,12 +102,12 @@ def fit(step: Step, run: RunFolder, workers: int, measure: Callable[[], dict[str
                 if (epoch_over and not too_soon) or stopping or due or progress["step"] == step.count:
                     saved = checkpoint()
                 if stopping:
-                    raise Interrupted(
+                    raise KeyboardInterrupt(
                         f"Stopped after step {progress['step']} of {step.count}. Run the same command to resume."
                     )
                 losses, sizes, watched = [], [], time.monotonic()
     if stop.is_set() and accelerator.num_processes == 1:
-        raise Interrupted("Stopped after the last step. Run the same command to finish.")
+        raise KeyboardInterrupt("Stopped after the last step. Run the same command to finish.")
     return progress["curve"]
 
 

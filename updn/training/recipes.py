@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from updn.configuration.variants import Variant
-from updn.factory.grounding import HeadSetup
+from updn.factory.families import HeadSetup
 
 
 @dataclass(frozen=True)

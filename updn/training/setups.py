@@ -32,12 +32,10 @@ from updn.data.vocabulary import (
     word_vocabulary,
 )
 from updn.devices import resolve_precision
-from updn.errors import UpdnError, unknown
-from updn.factory.creation import make_config, new_model, resolve_variant
-from updn.factory.families import family_of
+from updn.errors import UpdnError, require_known
+from updn.factory.creation import load_model, make_config, new_model, resolve_variant
+from updn.factory.families import family_of, head_setup
 from updn.factory.fine_tuning import retarget
-from updn.factory.grounding import head_setup
-from updn.factory.loading import load_model
 from updn.modeling.base import VqaModel
 from updn.modeling.processor import UpdnProcessor, split_words
 from updn.processes import on_main
@@ -46,8 +44,7 @@ from updn.runs.record import WordVectors
 from updn.training.arguments import Settings
 from updn.training.feed import Feed
 from updn.training.loop import Curve, fit
-from updn.training.objectives.base import Objective
-from updn.training.objectives.choosing import make_objective
+from updn.training.objectives.base import Objective, make_objective
 from updn.training.recipes import Recipe, named_recipe
 from updn.training.step import AnswerTie, Loss, Step
 
@@ -91,18 +88,6 @@ def word_vectors(source: str | None, words: list[str], answers: list[str], frequ
     )
 
 
-@dataclass
-class StartingPoint:
-    """A model that is ready to be fitted."""
-
-    model: VqaModel
-    processor: UpdnProcessor
-    targets: SoftTargets
-    answer_vectors: torch.Tensor | None  # For `AnswerTie`.
-    word_vectors: WordVectors | None
-    base_model: str | None  # The Hub name or path of the checkpoint that it starts from.
-
-
 class Setup:
     """For the variants that are fitted by gradients. `saved` is the model to fine-tune, if there is one."""
 
@@ -117,54 +102,50 @@ class Setup:
         self.config = _chosen_config(settings, variant, saved)
         self.family = family_of(self.config)
         self.head = head_setup(self.config)
+        # The Hub name or path of the checkpoint that it starts from.
+        self.base_model = settings.init or self.family.base_model(self.config)
 
     def recipe(self, questions: int) -> Recipe:
         """The recipe that the settings name, for this many questions, without the user's changes."""
         return named_recipe(self.settings.recipe, self.variant, questions, self.head.epochs)
 
     @torch.no_grad()
-    def prepare(self, train: Split, recipe: Recipe) -> StartingPoint:
+    def prepare(self, train: Split, recipe: Recipe) -> None:
+        """Make `model` and `processor`, ready to be fitted."""
         own_answers = answer_vocabulary(train.references, recipe.max_answers, recipe.min_answer_count)
         answers = self._with_saved_answers(own_answers, train)
         words = word_vocabulary(train, recipe.min_word_images)
-        vectors = Vectors({})
+        self.vectors = Vectors({})
         if self.family.takes_word_vectors:
             source = self.settings.word_vectors
-            vectors = on_main(lambda: word_vectors(source, words, list(answers), recipe.frequent_words))
-        targets = SoftTargets(train.references, list(answers))
+            self.vectors = on_main(lambda: word_vectors(source, words, list(answers), recipe.frequent_words))
+        self.targets = SoftTargets(train.references, list(answers))
 
         set_seed(self.settings.seed)
-        model, processor = self._model(train, recipe, answers, [*words, *vectors.words], vectors)
-        processor.bundle = (str(self.store.path), {})
-        if model.uses_boxes and not self.store.has_boxes:
+        self.model, self.processor = self._model(train, recipe, answers, [*words, *self.vectors.words])
+        self.processor.bundle = (str(self.store.path), {})
+        if self.model.uses_boxes and not self.store.has_boxes:
             raise UpdnError(f"This model needs the regions' boxes, and {self.store.path} was imported without them.")
-        self.head.read_texts(model, processor, words, self.saved and self.saved[1])
-        self._load_vectors(model, processor, vectors)
-        self._start_bias(model, targets, answers)
-        model.config.estimates_accuracy = self.objective.estimates_accuracy
-        model.config.rare_answers = rare_answers(train, list(answers), self._safe_answers(own_answers, answers))
-
-        meanings = None
-        if recipe.tie_answers and not self.head.embeds_answers:
-            meanings = vectors.answers if self.family.takes_word_vectors else piece_meanings(model, processor)
-        base_model = self.settings.init or self.family.base_model(self.config)
-        return StartingPoint(model, processor, targets, meanings, vectors.record, base_model)
+        self.head.read_texts(self.model, self.processor, words, self.saved and self.saved[1])
+        self._load_vectors()
+        self._start_bias(answers)
+        self.model.config.estimates_accuracy = self.objective.estimates_accuracy
+        self.model.config.rare_answers = rare_answers(train, list(answers), self._safe_answers(own_answers, answers))
 
     def fit(
         self,
-        start: StartingPoint,
         train: Examples,
         recipe: Recipe,
         accelerator: Accelerator,
         folder: RunFolder,
         measure: Callable[[], dict[str, float]],
     ) -> Curve:
-        """Train `start.model` in place, from the folder's checkpoint if it has one. It ends as an ordinary model."""
-        model = start.model
+        """Train `model` in place, from the folder's checkpoint if it has one. It ends as an ordinary model."""
+        model = self.model
         precision = resolve_precision(self.settings.precision, train.device)
-        feed = Feed(model, train, start.targets, precision, fixed=train.device.type != "cpu")
+        feed = Feed(model, train, self.targets, precision, fixed=train.device.type != "cpu")
         self.objective.setup(model, feed.summary(model, precision))
-        tie = None if start.answer_vectors is None else AnswerTie(model.answer_layer, start.answer_vectors)
+        tie = self._answer_tie() if recipe.tie_answers and not self.head.embeds_answers else None
         step = Step(accelerator, Loss(model, self.objective, tie), feed, recipe, precision, self.settings.seed)
         curve = fit(step, folder, train.workers(self.settings.workers), measure)
         if tie is not None:
@@ -173,14 +154,14 @@ class Setup:
 
     def _with_saved_answers(self, answers: list[str], train: Split) -> Kept:
         """The data's answers, and then all others of the saved model."""
-        old = list(self.config.id2label.values()) if self.saved else []
+        old = self.config.answer_list if self.saved else []
         normalize = train.references.normalize
         known = {normalize(answer): answer for answer in reversed(old)}
         kept = {answer: answer if answer in old else known.get(normalize(answer)) for answer in answers}
         taken = set(kept.values())
         return kept | {answer: answer for answer in old if answer not in taken}
 
-    def _model(self, train: Split, recipe: Recipe, answers: Kept, words: list[str], vectors: Vectors) -> Saved:
+    def _model(self, train: Split, recipe: Recipe, answers: Kept, words: list[str]) -> Saved:
         """A new model of the variant, or the saved one moved to these answers and words."""
         fields: dict[str, Any] = dict(self.settings.set)
         encoder = getattr(self.saved[0], "encoder", None) if self.saved else None
@@ -188,18 +169,19 @@ class Setup:
             fields.setdefault("max_question_length", recipe.max_question_length)
         if self.saved:
             return retarget(*self.saved, answers, words, fields)
-        if vectors.answers is not None:
-            fields.setdefault("embedding_size", vectors.answers.shape[1])
+        if self.vectors.answers is not None:
+            fields.setdefault("embedding_size", self.vectors.answers.shape[1])
         images = np.unique(image_rows(train.table, self.store)).tolist()
         return new_model(self.variant, list(answers), self.store.origin, words, fields, self.store, images)
 
-    def _load_vectors(self, model: VqaModel, processor: UpdnProcessor, vectors: Vectors) -> None:
+    def _load_vectors(self) -> None:
+        tokenizer = self.processor.tokenizer
         known = self.saved[1].tokenizer.get_vocab() if self.saved else {}
-        new = [word for word in vectors.words if word not in known]
+        new = [word for word in self.vectors.words if word not in known]
         if not new:
             return
-        embedding = model.get_input_embeddings()
-        matrix = torch.from_numpy(np.stack([vectors.words[word] for word in new]))
+        embedding = self.model.get_input_embeddings()
+        matrix = torch.from_numpy(np.stack([self.vectors.words[word] for word in new]))
         if embedding is None:
             raise UpdnError(
                 "The encoder has no embedding called `words` for the word vectors. Pass --word-vectors none."
@@ -209,21 +191,21 @@ class Setup:
                 f"The word vectors are {matrix.shape[1]}-d, but embedding_size is {embedding.embedding_dim}. "
                 "Pass --word-vectors with a file of that width, or none."
             )
-        embedding.weight[processor.tokenizer.convert_tokens_to_ids(new)] = matrix
+        embedding.weight[tokenizer.convert_tokens_to_ids(new)] = matrix
         if not self.saved:  # A word that the model has never met is most like an average word.
-            embedding.weight[processor.tokenizer.unk_token_id] = matrix.mean(0)
+            embedding.weight[tokenizer.unk_token_id] = matrix.mean(0)
 
-    def _start_bias(self, model: VqaModel, targets: SoftTargets, answers: Kept) -> None:
+    def _start_bias(self, answers: Kept) -> None:
         """Start each new answer at its log-odds, or all at their mean's, which a model would spend epochs learning."""
         choice = self.objective.starting_bias
-        if choice not in STARTING_BIASES:
-            raise unknown("starting_bias", choice, STARTING_BIASES)
-        mean = torch.from_numpy(targets.mean_by(np.zeros(targets.shape[0], np.int64))[0])
+        require_known("starting_bias", STARTING_BIASES, choice)
+        questions = self.targets.shape[0]
+        mean = torch.from_numpy(self.targets.mean_by(np.zeros(questions, np.int64))[0])
         if choice == "flat" or self.head.embeds_answers:
             mean = mean.mean().expand_as(mean)
         if choice != "zero":
             new = torch.tensor([old is None for old in answers.values()])
-            model.answer_layer.bias[new] = mean.logit(eps=0.1 / targets.shape[0])[new]
+            self.model.answer_layer.bias[new] = mean.logit(eps=0.1 / questions)[new]
 
     def _safe_answers(self, own: list[str], answers: Kept) -> set[str]:
         """An answer is safe to publish if it is a public set's, or if the fine-tuned model knows it to be common."""
@@ -233,14 +215,17 @@ class Setup:
             safe |= {answer for answer, old in answers.items() if old is not None and old not in rare}
         return safe
 
-
-def piece_meanings(model: VqaModel, processor: UpdnProcessor) -> torch.Tensor | None:
-    """What each answer means to a pretrained encoder: the mean of its word pieces' embeddings."""
-    embedding = model.get_input_embeddings()
-    if embedding is None or not (list(model.pretrained_parameters()) or model.frozen_encoder):
-        return None
-    pieces = processor.tokenizer(list(model.config.id2label.values()), add_special_tokens=False).input_ids
-    return torch.stack([embedding.weight[ids].sum(0) / max(len(ids), 1) for ids in pieces])
+    @torch.no_grad()
+    def _answer_tie(self) -> AnswerTie | None:
+        """An answer means the mean of its words' vectors or, to a pretrained encoder, of its pieces' embeddings."""
+        model = self.model
+        meanings = self.vectors.answers
+        embedding = model.get_input_embeddings()
+        pretrained = list(model.pretrained_parameters()) or model.frozen_encoder
+        if embedding and pretrained and not self.family.takes_word_vectors:
+            pieces = self.processor.tokenizer(model.config.answer_list, add_special_tokens=False).input_ids
+            meanings = torch.stack([embedding.weight[ids].sum(0) / max(len(ids), 1) for ids in pieces])
+        return None if meanings is None else AnswerTie(model.answer_layer, meanings.cpu())
 
 
 def _chosen_config(settings: Settings, variant: Variant, saved: Saved | None) -> VqaConfig:

@@ -13,23 +13,22 @@ from accelerate.tracking import get_available_trackers
 from safetensors import SafetensorError
 
 from updn.data.batches import Examples, RegionSource
-from updn.data.features.opening import open_features
 from updn.data.features.store import FeatureStore
-from updn.data.predictions import Predictions
-from updn.data.split import HOLDOUT, Split
-from updn.data.tables.prediction_files import write_predictions
+from updn.data.inputs import DataInputs
+from updn.data.predictions import Predictions, write_predictions
+from updn.data.split import HOLDOUT, Split, with_fields
 from updn.data.training_splits import TRAIN, hold_out, holdout_images, read_run_splits
 from updn.devices import memory_advice, resolve_device, resolve_precision
 from updn.errors import UpdnError
 from updn.evaluation.probes import probe_swapped_photos
 from updn.evaluation.scoring import split_result
 from updn.factory.plugins import blaming_plugins, is_plugin, load_plugin
-from updn.inference.ranking import rank
-from updn.metrics.results import SplitResult
+from updn.inference.updn_answerer import rank
+from updn.metrics.results import SplitResult, percent
 from updn.modeling.processor import UpdnProcessor
 from updn.outputs import write_json
 from updn.processes import on_main
-from updn.runs.folder import RunFolder, RunInputs
+from updn.runs.folder import RunFolder
 from updn.runs.record import RUN_VERSION, RunIdentity, RunRecord, Verdict
 from updn.training.arguments import Settings
 from updn.training.calibration import fit_calibration
@@ -62,7 +61,7 @@ def run_training(settings: Settings, render_card: Callable[[RunRecord], str], ho
         for tracker in accelerator.trackers:
             stack.callback(tracker.finish)
 
-        curve = run.setup.fit(run.start, run.examples[TRAIN], run.recipe, accelerator, folder, run.measure_holdout)
+        curve = run.setup.fit(run.examples[TRAIN], run.recipe, accelerator, folder, run.measure_holdout)
         run.calibrate()
         predictions = {name: run.predict(name) for name in run.scored if name == HOLDOUT or not holdout_only}
         record = run.record(curve, predictions)
@@ -72,8 +71,8 @@ def run_training(settings: Settings, render_card: Callable[[RunRecord], str], ho
         return record
 
 
-def run_inputs(settings: Settings) -> RunInputs:
-    return RunInputs(*(getattr(settings, name) for name in RunInputs._fields))
+def run_inputs(settings: Settings) -> DataInputs:
+    return DataInputs(*(getattr(settings, name) for name in DataInputs._fields))
 
 
 def _accelerator(trackers: list[str], logs: Path) -> Accelerator:
@@ -100,6 +99,7 @@ class Run:
     def __init__(self, settings: Settings, folder: RunFolder, device: torch.device):
         self.settings = settings
         self.folder = folder
+        self.device = device
         self.precision = resolve_precision(settings.precision, device)
         self.setup = choose_setup(settings, self._read_inputs)
         self.identity = planned_identity(settings, self.setup.saved[0] if self.setup.saved else None)
@@ -111,13 +111,14 @@ class Run:
         splits = hold_out(whole, self.held_images) | self.splits
         self.train = splits[TRAIN]
         self.priors = self.train.own_priors()
-        self.scored = {name: dataclasses.replace(splits[name], priors=self.priors) for name in splits if name != TRAIN}
+        self.scored = with_fields(splits, priors=self.priors)
+        del self.scored[TRAIN]
         for split in self.scored.values():
             split.scored  # noqa: B018 - A rule that leaves nothing to score is refused before training.
 
-        self.start = self.setup.prepare(self.train, self.recipe)
-        self.model = self.start.model.to(device)
-        self.processor = self.start.processor.to(device)
+        self.setup.prepare(self.train, self.recipe)
+        self.model = self.setup.model.to(device)
+        self.processor = self.setup.processor.to(device)
         self.regions = RegionSource(self.store, device, self.model.uses_boxes)
         self.examples = {name: Examples(split.table, self.processor, self.regions) for name, split in splits.items()}
         self.cut = int((self.examples[TRAIN].cut > 0).sum())
@@ -131,27 +132,18 @@ class Run:
             "features": self.store.origin["name"],
             "data": hashed(self.train.hash),
             "store": hashed(self.store.digest),
-            "word vectors": hashed((self.start.word_vectors or {}).get("hash")),
+            "word vectors": hashed((self.setup.vectors.record or {}).get("hash")),
             "objective version": 2,
             **{f"recipe {name}": value for name, value in vars(self.recipe).items()},
         }
 
     def _read_inputs(self, processor: UpdnProcessor | None) -> FeatureStore:
         """Read the questions and open their features. `processor` is that of the model to fine-tune, if any."""
-        data, eval_data, features, images, columns, skip_bad = run_inputs(self.settings)
-        self.splits = on_main(lambda: read_run_splits(data, eval_data, columns, skip_bad=skip_bad))
-        self.store = open_features(
-            features,
-            images,
-            [data, *eval_data],
-            processor,
-            columns,
-            only={image for split in self.splits.values() for image in split.image_ids},
-            extractor=self.settings.extractor,
-            device=self.settings.device,
-            skip_bad=skip_bad,
-        )
-        if skip_bad:
+        inputs = run_inputs(self.settings)
+        self.splits = on_main(lambda: read_run_splits(inputs))
+        images = {image for split in self.splits.values() for image in split.image_ids}
+        self.store = inputs.store(images, processor, self.device, self.settings.extractor)
+        if inputs.skip_bad:
             self.splits = {name: _with_features(split, self.store) for name, split in self.splits.items()}
         return self.store
 
@@ -174,12 +166,12 @@ class Run:
         if HOLDOUT not in self.scored:
             return {}
         answers = rank(self.model, self.examples[HOLDOUT], self.precision, 1).answers
-        return {"holdout_accuracy": 100 * float(self.scored[HOLDOUT].score(answers).mean())}
+        return {"holdout_accuracy": percent(self.scored[HOLDOUT].score(answers))}
 
     def calibrate(self) -> None:
         if HOLDOUT in self.scored:
             best = rank(self.model, self.examples[HOLDOUT], self.precision, as_logits=True)
-            labels = list(self.model.config.id2label.values())
+            labels = self.model.config.answer_list
             self.model.config.calibration = fit_calibration(self.scored[HOLDOUT], best, labels)
 
     def record(self, curve: Curve, predictions: dict[str, Predictions]) -> RunRecord:
@@ -206,14 +198,14 @@ class Run:
             "options": options,
             "command": train_command(options if settings.init else {"variant": variant.name} | options),
             "identity": self.identity,
-            "base_model": data_source(self.start.base_model) if self.start.base_model else None,
+            "base_model": data_source(self.setup.base_model) if self.setup.base_model else None,
             "coco_pretrained": config.coco_pretrained,
             "data": data_source(self.train.source, self.train) | sizes,  # type: ignore[typeddict-item]
             "answers": config.num_labels,
             "max_question_length": config.max_question_length,
             "features": self.store.origin,
             "store": self.store.digest,
-            "word_vectors": self.start.word_vectors,
+            "word_vectors": self.setup.vectors.record,
             "environment": environment(self.model.device, self.precision),
             "training_seconds": sum(point["seconds"] for point in curve),
             "calibrated": config.calibration is not None,
@@ -222,9 +214,7 @@ class Run:
         }
 
     def _result(self, split: Split, predictions: Predictions) -> SplitResult:
-        result = split_result(
-            split, predictions, self.model.config.id2label.values(), self.model.config.coco_pretrained
-        )
+        result = split_result(split, predictions, self.model.config.answer_list, self.model.config.coco_pretrained)
         result["data"] = data_source(split.source, split)
         pair = ["image_id", "question"]
         seen = len(split.scored.table.select(pair).join(self.train.table.select(pair), pair, join_type="left semi"))

@@ -5,12 +5,13 @@ import json
 import os
 import shutil
 from collections import ChainMap
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
 import torch
 import xxhash
 from filelock import FileLock
@@ -19,40 +20,30 @@ from updn.cache import cache_folder
 from updn.configuration.origin import EXTRACTOR_FOLDER, Origin, extractor_files
 from updn.data.features.store import FeatureStore, Regions, StoreWriter, checked, writing_store
 from updn.data.photos import PhotoFile, Photos
-from updn.devices import memory_advice, resolve_device
-from updn.errors import UpdnError
+from updn.devices import memory_advice
+from updn.errors import UpdnError, attempt
 from updn.modeling.extractors import RegionExtractor
-from updn.modeling.photos import Photo
+from updn.outputs import json_hash
 from updn.processes import gathered, on_main, prefetched, processes
-
-Labelled = tuple[str, Photo | Callable[[], bytes] | UpdnError]
-_Pixels = tuple[str, torch.Tensor | UpdnError]
 
 _PER_PROCESS = 32  # Photos between two exchanges.
 
 
 def stream_regions(
-    extractor: RegionExtractor, photos: Iterable[Labelled]
+    extractor: RegionExtractor, photos: Iterable[PhotoFile]
 ) -> Generator[Regions | UpdnError, None, None]:
-    """Each photo's regions or its error, in order. Threads decode a bounded number of photos ahead of the model.
+    """Each photo's regions or its error, in order. Threads decode a bounded number of photos ahead of the model."""
 
-    Args:
-        photos: How messages name each photo, with the photo, a function that reads it, or an error to pass on.
-    """
+    def decode(photo: PhotoFile) -> tuple[str, torch.Tensor | UpdnError]:
+        return photo.where, attempt(lambda: extractor.pixels(photo.read(), photo.where))
 
-    def decode(labelled: Labelled) -> _Pixels:
-        label, photo = labelled
-        if isinstance(photo, UpdnError):
-            return label, photo
-        try:
-            return label, extractor.pixels(photo() if callable(photo) else photo, label)
-        except UpdnError as error:
-            return label, error
-
-    def extract(batch: list[_Pixels]) -> list[Regions | UpdnError]:
+    def extract(batch: list[tuple[str, torch.Tensor | UpdnError]]) -> Iterable[Regions | UpdnError]:
         with memory_advice("Free some of the GPU, or pass --device cpu. The photos that are done are kept."):
             found = iter(extractor([pixels for _, pixels in batch if not isinstance(pixels, UpdnError)]))
-        return [pixels if isinstance(pixels, UpdnError) else _storable(next(found), label) for label, pixels in batch]
+        return [
+            pixels if isinstance(pixels, UpdnError) else attempt(checked, Regions(*map(np.asarray, next(found))), where)
+            for where, pixels in batch
+        ]
 
     photos = iter(photos)
     first = list(itertools.islice(photos, 2))
@@ -75,30 +66,20 @@ def stream_regions(
         torch.set_num_threads(threads)
 
 
-def _storable(found: tuple[torch.Tensor, torch.Tensor], label: str) -> Regions | UpdnError:
-    features, boxes = found
-    try:
-        return checked(Regions(features.numpy(), boxes.numpy()), label)
-    except UpdnError as error:
-        return error
-
-
 @dataclass(frozen=True)
 class Extractor:
     """A vision model that is loaded only if a photo needs it. `folder` holds a bundled one."""
 
     origin: Origin
     folder: str | Path | None
-    device: str | torch.device
+    device: torch.device
 
     @cached_property
     def digest(self) -> str:
         return xxhash.xxh3_64_hexdigest(json.dumps(self.origin, sort_keys=True).encode())
 
     def regions(self, photos: Iterable[PhotoFile]) -> Generator[Regions | UpdnError, None, None]:
-        device = resolve_device(self.device) if isinstance(self.device, str) else self.device
-        model = RegionExtractor(self.origin, self.folder, device)
-        yield from stream_regions(model, ((photo.where, photo.read) for photo in photos))
+        yield from stream_regions(RegionExtractor(self.origin, self.folder, self.device), photos)
 
 
 def extract_store(
@@ -174,25 +155,16 @@ def _stored(contents: set[str], stores: Iterable[Path], origin: Origin) -> dict[
 def cached_store(source: Photos, photos: Sequence[PhotoFile], extractor: Extractor, skip_bad: bool) -> FeatureStore:
     """A store is named by its content and never changes, so that the runs that read it can be probed later."""
     hashes = on_main(partial(source.hashes, photos))
-    listing = json.dumps([(photo.key, hashes[photo.key] or photo.state()) for photo in photos])
     folder = cache_folder().resolve() / "features" / extractor.digest
-    output = folder / xxhash.xxh3_128_hexdigest(listing.encode())
+    output = folder / json_hash([(photo.key, hashes[photo.key] or photo.state()) for photo in photos])
     staging = folder / f"{source.digest}.partial"
 
-    def is_whole() -> bool:
-        with suppress(UpdnError):
-            return bool(FeatureStore(output))
-        return False
-
     def is_new() -> bool:
-        if is_whole():
-            return False
-        folder.mkdir(parents=True, exist_ok=True)
-        stack.enter_context(FileLock(staging.with_suffix(".lock")))  # Another run may be making this very store.
-        return not is_whole()
+        return isinstance(attempt(FeatureStore, output), UpdnError)
 
     with ExitStack() as stack:
-        if on_main(is_new):
+        lock = FileLock(staging.with_suffix(".lock"))  # Another run may be making this very store.
+        if on_main(lambda: is_new() and stack.enter_context(lock) and is_new()):
             stores = [path for path in folder.iterdir() if not path.suffix]
             stores.sort(key=lambda path: -path.stat().st_mtime)
             extract_store(source, photos, extractor, writing_store(output, skip_bad, staging), stores)

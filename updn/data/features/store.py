@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
-from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
 from updn.configuration.origin import EXTRACTOR_FOLDER, Origin, describe_origin, is_extracted
 from updn.data.image_names import ImageIndex
 from updn.errors import UpdnError, brief
-from updn.outputs import read_json, replace_files, write_json
+from updn.outputs import only_writer, read_json, replace_files, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -115,13 +114,17 @@ class FeatureStore:
 
     def rows(self, keys: Iterable[str | int]) -> np.ndarray:
         """Each image's position in the store, or -1. A name that fits two images is refused, as are two for one."""
-        rows = np.array(self._index.positions(keys), dtype=np.int64)
-        return np.where(rows < len(self), rows, -1)
+        rows = []
+        for found in self._index.resolve(keys):
+            if isinstance(found, UpdnError):
+                raise found
+            rows.append(found if found < len(self) else -1)
+        return np.array(rows, np.int64)
 
     def expect(self, names: Sequence[str], skip_bad: bool) -> None:
         """Check all the names that will be asked for together. With `skip_bad`, those refused count as missing."""
         if not skip_bad:
-            self._index.positions(names)
+            self.rows(names)
             return
         for name, found in zip(names, self._index.resolve(names), strict=True):
             if isinstance(found, UpdnError):
@@ -297,12 +300,7 @@ def writing_store(output: Path, skip_bad: bool = False, folder: Path | None = No
     begun = (folder / _JOURNAL).exists() or (folder / _LOCK).exists()
     if not begun and (folder.is_file() or any(folder.glob("*"))):
         raise UpdnError(f"{folder} is in the way: the store is built there. Move it, or choose another name.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / _LOCK, timeout=0).acquire()
-    except Timeout:
-        raise UpdnError(f"Another process is writing {output}.") from None
-    with lock:
+    with only_writer(folder / _LOCK, f"Another process is writing {output}."):
         shutil.rmtree(folder / EXTRACTOR_FOLDER, ignore_errors=True)
         with ExitStack() as stack:  # Windows moves no open file.
             yield StoreWriter(folder, stack, skip_bad)

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,10 +12,11 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from updn.cache import cache_folder
+from updn.data.columns import SPLIT_NAMES, TRAINVAL, Fields, split_in, tokens_of
 from updn.data.files import SourceFile, list_files
-from updn.data.tables.columns import SPLIT_NAMES, TRAINVAL, Fields, split_in, tokens_of
 from updn.data.tables.readers import TABLE_SUFFIXES, is_table
 from updn.errors import UpdnError, brief
+from updn.outputs import staging
 
 logger = logging.getLogger(__name__)
 
@@ -194,9 +194,8 @@ def _download(url: str, target: Path) -> None:
     from datasets import DownloadConfig, DownloadManager
 
     logger.info("Downloading %s", url)
-    target.parent.mkdir(parents=True, exist_ok=True)
     # The downloader would keep an error page as if it were the file, so its own cache is a throwaway one.
-    with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as temporary:
+    with staging(target.parent) as temporary:
         config = DownloadConfig(cache_dir=temporary, token=False)
         path = Path(DownloadManager(download_config=config, record_checksums=False).download(url))
         if target.suffix == ".zip":

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from updn.data.columns import Fields
 from updn.data.files import SourceFile
 from updn.data.image_names import image_key
-from updn.data.tables.columns import Fields
 from updn.data.tables.finding import Part
 from updn.data.tables.readers import parse_json, read_sheet
 from updn.data.tables.sheet import Sheet, columns_of, text_of

@@ -1,6 +1,5 @@
 """Load any supported data set as splits, with the same columns whatever the source."""
 
-import json
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -14,23 +13,21 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
 from updn.cache import cache_folder
+from updn.data.columns import SPLIT_NAMES, Fields, check_columns
 from updn.data.image_names import image_keys
 from updn.data.question_types import NO_TYPE, are_openings, frequent_openings, question_types
-from updn.data.rephrasings import families
-from updn.data.split import COLUMNS, Split, fingerprint
-from updn.data.tables.columns import SPLIT_NAMES, Fields, check_columns
+from updn.data.split import COLUMNS, Split, Splits, fingerprint
 from updn.data.tables.finding import Found, Part, find_parts
 from updn.data.tables.rows import Question, read_questions
 from updn.data.tables.sheet import no_collection
 from updn.errors import UpdnError
-from updn.metrics.references import told_answer_types
+from updn.metrics.accuracy import told_answer_types
 from updn.metrics.results import ANSWER_TYPES
 from updn.metrics.rules import OWN
 from updn.metrics.slices import SLICE
-from updn.outputs import read_json, replacing, write_json
+from updn.outputs import json_hash, read_json, replacing, write_json
 
 if TYPE_CHECKING:
     from datasets import DatasetDict
@@ -38,9 +35,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 # The splits of a data set, and what the user is told each time that it is loaded.
-_Loaded = tuple[dict[str, Split], list[str]]
+_Loaded = tuple[Splits, list[str]]
 
-_CACHE_VERSION = 1  # Raise it with any change to what a file is read as.
+_CACHE_VERSION = 2  # Raise it with any change to what a file is read as.
 _CACHE_FROM = 20_000  # Questions. Fewer are read again in about the time that a cache would take.
 _LISTED = 20  # Bad rows that are named one by one.
 _TYPES = {"answers": pa.list_(pa.string()), "scores": pa.list_(pa.float64()), "is_rephrasing": pa.bool_()}
@@ -71,9 +68,7 @@ def load_questions(
     return loaded
 
 
-def load_splits(
-    data: str | Path, columns: Mapping[str, str] | None = None, *, skip_bad: bool = False
-) -> dict[str, Split]:
+def load_splits(data: str | Path, columns: Mapping[str, str] | None = None, *, skip_bad: bool = False) -> Splits:
     """The splits of a data set, each under the data set's own rule."""
     columns = check_columns(columns)
     found = find_parts(data, Fields(columns))
@@ -110,6 +105,7 @@ def _read_splits(found: Found, columns: Mapping[str, str], skip_bad: bool) -> _L
             name,
             _table(questions, openings),
             questions[0].rule,
+            columns=columns,
             numbered=numbered[name],
             skipped=len(rows[name]) - len(questions),
             types_given=all(one.question_type for one in questions),
@@ -227,12 +223,12 @@ def _table(questions: list[Question], openings: Collection[str]) -> pa.Table:
     return pa.table(columns)
 
 
-def _rephrasing_splits(splits: dict[str, Split]) -> dict[str, Split]:
+def _rephrasing_splits(splits: Splits) -> Splits:
     """`ori` and `rep`, from the groups of the test or else the validation split that have both kinds of row."""
     answered = [splits[name] for name in ("test", "validation") if name in splits and splits[name].has_answers]
     if not answered or "ori" in splits or "rep" in splits:
         return {}
-    groups = families(answered[0].table)
+    groups = answered[0].families
     views = {}
     for side, name in enumerate(["ori", "rep"] if groups else []):
         table = answered[0].table.take(sorted(row for group in groups for row in group[side]))
@@ -244,8 +240,7 @@ def _cache_key(found: Found, columns: Mapping[str, str], skip_bad: bool) -> str:
     files = [
         f"{file.label}:{file.full_path}:{part.split}:{file.version()}" for part in found.parts for file in part.files
     ]
-    key = [_CACHE_VERSION, version("updn"), columns, skip_bad, found.passed_over, found.single, files]
-    return xxhash.xxh3_128_hexdigest(json.dumps(key, sort_keys=True).encode())
+    return json_hash([_CACHE_VERSION, version("updn"), columns, skip_bad, found.passed_over, found.single, files])
 
 
 def _read_cache(cache: Path) -> _Loaded | None:
@@ -260,7 +255,7 @@ def _read_cache(cache: Path) -> _Loaded | None:
         return None
 
 
-def _write_cache(cache: Path, splits: dict[str, Split], notes: list[str]) -> None:
+def _write_cache(cache: Path, splits: Splits, notes: list[str]) -> None:
     with suppress(OSError):  # The cache may be read-only.
         for name, split in splits.items():
             with replacing(cache / f"{name}.arrow") as stream, pa.ipc.new_file(stream, split.table.schema) as writer:

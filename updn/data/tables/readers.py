@@ -13,9 +13,9 @@ import msgspec
 import pyarrow as pa
 import xxhash
 
+from updn.data.columns import Fields, split_in
 from updn.data.files import SourceFile, decode, lines_of
 from updn.data.image_names import image_keys
-from updn.data.tables.columns import Fields, split_in
 from updn.data.tables.sheet import Sheet, columns_of, text_of
 from updn.errors import UpdnError, brief
 
@@ -313,14 +313,8 @@ def records_sheet(label: str, values: Iterable[Any], fields: Fields) -> Sheet:
 # Parquet
 
 
-class EmbeddedPhoto(NamedTuple):
-    where: str
-    key: str
-    content: bytes
-
-
-def embedded_photos(file: SourceFile, columns: Mapping[str, str]) -> Iterator[EmbeddedPhoto]:
-    """Each row's photo, under the id that its question gets."""
+def embedded_photos(file: SourceFile, columns: Mapping[str, str]) -> Iterator[tuple[str, str, bytes]]:
+    """Each row's place, the image id that its question gets, and its photo."""
     with _open_parquet(file) as parquet:
         images = _image_columns(parquet)
         if not images:
@@ -329,7 +323,7 @@ def embedded_photos(file: SourceFile, columns: Mapping[str, str]) -> Iterator[Em
         keys = image_keys(sheet.ids(sheet.column("image_id")))
         photos = _images(parquet, sheet.fields.match(images).get("image_id", images)[0])
         for where, key, (name, content) in zip(sheet.wheres(), keys, photos, strict=True):
-            yield EmbeddedPhoto(where, key or name, content)
+            yield where, key or name, content
 
 
 def _parquet_sheet(file: SourceFile, fields: Fields) -> Sheet:
@@ -339,10 +333,12 @@ def _parquet_sheet(file: SourceFile, fields: Fields) -> Sheet:
         texts = [one.name for one in schema if not re.search(r"(^|: )(large_)?binary\b", str(one.type))]
         sheet = arrow_sheet(file.label, parquet.read(texts), fields)
         images = fields.match(_image_columns(parquet)).get("image_id")
-        metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        for name, feature in (metadata.get("info", {}).get("features") or {}).items():
-            classes = _classes(feature)
-            if classes and name in sheet.columns:
+    if b"ClassLabel" in (schema.metadata or {}).get(b"huggingface", b""):
+        from datasets import Features
+
+        for name, feature in Features.from_arrow_schema(schema).items():
+            classes = getattr(getattr(feature, "feature", feature), "names", None)  # A list has its item's.
+            if classes:
                 sheet.columns[name] = _labelled(sheet.values(name), classes)
     if images and "image_id" not in sheet.found:
         with _open_parquet(file) as parquet:
@@ -382,15 +378,6 @@ def _images(parquet: Any, column: str) -> Iterator[tuple[str, bytes]]:
                 yield f"image-{xxhash.xxh3_128_hexdigest(image['bytes'])}", image["bytes"]
             else:
                 yield image.get("path") or "", b""
-
-
-def _classes(feature: Any) -> list[str] | None:
-    """The names of the classes, if `datasets` wrote a column as a `ClassLabel` or as lists of one."""
-    if isinstance(feature, list) and feature:
-        return _classes(feature[0])
-    if not isinstance(feature, dict):
-        return None
-    return feature["names"] if feature.get("_type") == "ClassLabel" else _classes(feature.get("feature"))
 
 
 def _labelled(value: Any, classes: list[str]) -> Any:

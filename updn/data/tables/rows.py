@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from updn.data.tables.columns import TRAINVAL, split_in
+from updn.data.columns import TRAINVAL, split_in
 from updn.data.tables.finding import Part
 from updn.data.tables.layouts import Layout, open_part
 from updn.data.tables.sheet import NESTED, Sheet, text_of

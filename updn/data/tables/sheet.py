@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from updn.data.columns import Fields
 from updn.data.image_names import PHOTO_SUFFIXES
-from updn.data.tables.columns import Fields
 from updn.errors import UpdnError
 from updn.metrics.rules import plain_name
 

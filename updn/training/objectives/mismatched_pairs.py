@@ -28,13 +28,11 @@ class Ssl(Objective):
         return loss + self.kind_weight * batch.kind_loss(own.logits)
 
 
-class DVqa(Objective):
+class DVqa(Ssl):
     """D-VQA (Wen et al. 2021): take each modality's bias out of the fused vector, and penalise mismatched pairs."""
 
-    weight: float = 3.0
-    question_share: float = 0.7  # Of that weight, for another row's question.
-    start: float = 0.48  # The share of training after which mismatched pairs are penalised.
-    kind_weight: float = 1.0  # It too applies only from then on.
+    question_share: float = 0.7  # Of `weight`, for another row's question.
+    start = 0.48
 
     def setup(self, model: VqaModel, data: TrainingSet) -> None:
         size = data.joint_size
@@ -45,9 +43,6 @@ class DVqa(Objective):
         self.gates = nn.ModuleList(NormedLinear(size, 1) for _ in range(2))
         self.choice, self.debiased = NormedLinear(size, 1), FullyConnected(size, size)
         self.classifiers = nn.ModuleList(nn.Linear(size, len(data.answers)) for _ in range(3))
-
-    def phase(self, progress: float) -> bool:
-        return progress >= self.start
 
     def branch_losses(self, output: VqaOutput, batch: Batch) -> tuple[Tensor, Tensor]:
         """The three branches' cross-entropy, and the term that draws the fused vector to its debiased form."""

@@ -7,18 +7,27 @@ from updn.modeling.scorers import Counterfactual, branch, fuse
 from updn.training.objectives.base import Batch, Objective, TrainingSet, bce, cross_entropy
 
 
-class Rubi(Objective):
-    """RUBi (Cadene et al. 2019): a question-only branch masks the logits, and learns from its own loss."""
-
+class QuestionBranch(Objective):
     width: int = 1024
-    branch_weight: float = 1.0
     kind_weight: float = 1.0
-    starting_bias = "zero"  # Masking pulls a logit towards zero, which would raise a negative one.
+    starting_bias = "zero"  # A softmax needs no offset, and RUBi's mask would raise a negative logit.
     estimates_accuracy = False
 
+    def guesser(self, data: TrainingSet) -> nn.Sequential:
+        """The branch, and a linear classifier after it."""
+        answers = len(data.answers)
+        return branch(data.question_size, self.width, answers).append(nn.Linear(answers, answers))
+
+
+class Rubi(QuestionBranch):
+    """RUBi (Cadene et al. 2019): a question-only branch masks the logits, and learns from its own loss."""
+
+    branch_weight: float = 1.0
+
     def setup(self, model: VqaModel, data: TrainingSet) -> None:
-        self.branch = branch(data.question_size, self.width, len(data.answers))
-        self.classifier = nn.Linear(len(data.answers), len(data.answers))
+        layers = self.guesser(data)
+        self.branch = layers[:-1]
+        self.classifier = layers[-1]
 
     def forward(self, model: VqaModel, batch: Batch) -> Tensor:
         output = model(**batch.inputs)
@@ -28,19 +37,14 @@ class Rubi(Objective):
         return loss + self.kind_weight * batch.kind_loss(output.logits)
 
 
-class Lpf(Objective):
+class Lpf(QuestionBranch):
     """LPF (Liang, Hu and Zhu 2021): an answer counts less, the better a question-only branch guesses it."""
 
     gamma: float = 5.0
     floor: float = 1e-7  # Of both softmaxes in the first term.
-    width: int = 1024
-    kind_weight: float = 1.0
-    starting_bias = "zero"
-    estimates_accuracy = False
 
     def setup(self, model: VqaModel, data: TrainingSet) -> None:
-        answers = len(data.answers)
-        self.branch = branch(data.question_size, self.width, answers).append(nn.Linear(answers, answers))
+        self.branch = self.guesser(data)
 
     def forward(self, model: VqaModel, batch: Batch) -> Tensor:
         output = model(**batch.inputs)
@@ -56,22 +60,18 @@ def left_over(labels: Tensor, explained: Tensor) -> Tensor:
     return 2 * labels * (-2 * labels * explained).sigmoid()
 
 
-class Gge(Objective):
+class Gge(QuestionBranch):
     """GGE-DQ (Han et al. 2021), in its joint step.
 
     The model fits what the prior and a question-only branch leave over.
     """
 
-    width: int = 1024
-    kind_weight: float = 1.0
     starting_bias = "flat"
-    estimates_accuracy = False
     priors: Tensor
 
     def setup(self, model: VqaModel, data: TrainingSet) -> None:
-        answers = len(data.answers)
         self.register_buffer("priors", data.priors, persistent=False)
-        self.branch = branch(data.question_size, self.width, answers).append(nn.Linear(answers, answers))
+        self.branch = self.guesser(data)
 
     def forward(self, model: VqaModel, batch: Batch) -> Tensor:
         output = model(**batch.inputs)
@@ -82,13 +82,8 @@ class Gge(Objective):
         return loss + self.kind_weight * batch.kind_loss(output.logits)
 
 
-class CfVqa(Objective):
+class CfVqa(QuestionBranch):
     """CF-VQA (Niu et al. 2021), with sum fusion: learn the question's direct effect, and subtract it when answering."""
-
-    width: int = 1024
-    kind_weight: float = 1.0
-    starting_bias = "zero"
-    estimates_accuracy = False
 
     def setup(self, model: VqaModel, data: TrainingSet) -> None:
         model.add_scorer(Counterfactual, question_size=data.question_size, width=self.width)

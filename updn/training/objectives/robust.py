@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from updn.data.batches import Examples
+from updn.metrics.accuracy import categories
 from updn.metrics.normalization import fold_answer
-from updn.metrics.references import categories
 from updn.modeling.base import VqaModel
 from updn.modeling.inputs import Inputs
 from updn.modeling.scorers import YesOrNo

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from updn.errors import unknown
+from updn.errors import require_known
 from updn.metrics.rules import plain_name
 
 # Each field's usual column names, best first. Case, spaces, "_" and "-" don't count.
@@ -39,9 +39,7 @@ def check_columns(columns: Mapping[str, str] | None) -> dict[str, str]:
     """A user's mapping of fields to columns, with "answer" and "image" taken for the fields' full names."""
     full_names = {"answer": "answers", "image": "image_id"}
     checked = {full_names.get(key, key): name for key, name in (columns or {}).items()}
-    for key in checked:
-        if key not in COLUMN_NAMES:
-            raise unknown("field for --column", key, COLUMN_NAMES)
+    require_known("field for --column", COLUMN_NAMES, *checked)
     return checked
 
 

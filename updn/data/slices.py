@@ -5,20 +5,21 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from updn.data.columns import Fields
 from updn.data.files import list_files
+from updn.data.predictions import Mentions, matching_codes, mentions_in, naming_columns
 from updn.data.split import Split
-from updn.data.tables.columns import Fields
-from updn.data.tables.prediction_files import Mentions, matching_codes, mentions_in, naming_columns
 from updn.data.tables.readers import TABLE_SUFFIXES, read_sheet
 from updn.data.tables.sheet import as_ids
 from updn.errors import UpdnError
-from updn.metrics.priors import top_answers
 from updn.metrics.rules import OWN, RULES, own_column
 from updn.metrics.slices import MOST_VALUES, Masks, by_value
+from updn.sources import each, local_path
 
 logger = logging.getLogger(__name__)
 
@@ -26,17 +27,21 @@ logger = logging.getLogger(__name__)
 Slices = str | Sequence[str] | Mapping[str, str | Path | Iterable[str | int]]
 
 
-def with_slices(split: Split, slices: Slices | None, columns: Mapping[str, str] | None = None) -> Split:
-    """The split with its own slices and those asked for. `columns` are the data's."""
+def named_slices(slices: Slices | None) -> Iterable[tuple[str, Any]]:
+    """Each one's name, which may be empty, and its file, column or ids."""
+    return slices.items() if isinstance(slices, Mapping) else map(_parse_option, each(slices or []))
+
+
+def with_slices(split: Split, slices: Slices | None) -> Split:
+    """The split with its own slices and those asked for."""
     masks = dict(split.slices)
-    asked = [slices] if isinstance(slices, str) else slices or ()
-    for name, what in asked.items() if isinstance(asked, Mapping) else map(_parse_option, asked):
+    for name, what in named_slices(slices):
         if not isinstance(what, str | os.PathLike):
             masks[name] = _mask(split, _id_mentions(what), f"The slice {name}")
-        elif _is_path(what) and (Path(what).is_file() or _column(split, str(what), columns) is None):
-            masks |= _from_files(split, name, what, columns)
+        elif local_path(what) and (Path(what).is_file() or _column(split, str(what)) is None):
+            masks |= _from_files(split, name, what)
         else:
-            masks |= _from_column(split, name, str(what), columns)
+            masks |= _from_column(split, name, str(what))
     if split.rule:
         benchmark = RULES[split.rule]
         given = benchmark.reported(masks)
@@ -48,27 +53,23 @@ def with_slices(split: Split, slices: Slices | None, columns: Mapping[str, str] 
     return replace(split, chosen_slices=masks)
 
 
-def _is_path(what: str | os.PathLike[str]) -> bool:
-    return os.path.exists(os.path.expanduser(what))  # noqa: PTH110, PTH111  # Unlike Path's methods, these take any text.
-
-
 def _parse_option(text: str | Path) -> tuple[str, str]:
     name, equals, what = str(text).partition("=")
-    return (name.strip(), what.strip()) if equals and not _is_path(text) else ("", str(text))
+    return (name.strip(), what.strip()) if equals and not local_path(text) else ("", str(text))
 
 
 def _id_mentions(ids: Iterable[str | int]) -> Mentions:
     return {"question_id": as_ids(str(one).strip() for one in ids)}
 
 
-def _from_column(split: Split, name: str, what: str, columns: Mapping[str, str] | None) -> Masks:
+def _from_column(split: Split, name: str, what: str) -> Masks:
     """`COLUMN` and `NAME=COLUMN` give a slice for each value, and `COLUMN=VALUE` gives one."""
-    cells = _column(split, name, columns)
+    cells = _column(split, name)
     if cells is not None:
         mask = np.array([str(cell).casefold() == what.casefold() for cell in cells.to_pylist()])
         if mask.any():
             return {f"{name}={what}": mask}
-    cells = _column(split, what, columns)
+    cells = _column(split, what)
     if cells is None:
         names = [column.removeprefix(OWN) for column in split.table.column_names if column.startswith(OWN)]
         listed = ", ".join(dict.fromkeys([*names, "question_type", "answer_type", "answer", "image"]))
@@ -79,18 +80,18 @@ def _from_column(split: Split, name: str, what: str, columns: Mapping[str, str] 
     return masks
 
 
-def _column(split: Split, name: str, columns: Mapping[str, str] | None) -> pa.ChunkedArray | None:
+def _column(split: Split, name: str) -> pa.ChunkedArray | None:
     """The column that the file calls `name`, or else that of the field which the name stands for."""
-    for key in name, *Fields(columns or {}).match([name]), *Fields().match([name]):
+    for key in name, *Fields(split.columns or {}).match([name]), *Fields().match([name]):
         column = own_column(split.table, key) or key
         if column == "answers":
-            return pa.chunked_array([top_answers(split.references)])
+            return pa.chunked_array([split.references.top_answers], pa.string())
         if column in split.table.column_names and column != "scores":
             return split.table[column]
     return None
 
 
-def _from_files(split: Split, name: str, path: str | os.PathLike[str], columns: Mapping[str, str] | None) -> Masks:
+def _from_files(split: Split, name: str, path: str | os.PathLike[str]) -> Masks:
     """A slice for each list of questions. Several are named by what tells their files or lists apart."""
     files = list_files(Path(path))
     if len(files) > 1:
@@ -98,7 +99,7 @@ def _from_files(split: Split, name: str, path: str | os.PathLike[str], columns: 
         files = [file for file in files if not file.path.stem.lower().endswith(("-ans", "annotations", "readme"))]
     masks = {}
     for file in files:
-        sheet = read_sheet(file, Fields(usual=naming_columns(columns), needed=(), bare="question_id"))
+        sheet = read_sheet(file, Fields(usual=naming_columns(split), needed=(), bare="question_id"))
         for key, ids in sheet.id_lists.items():
             masks[key] = _mask(split, _id_mentions(ids), file.label)
         if not sheet.id_lists:

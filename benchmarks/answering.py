@@ -10,6 +10,7 @@ import argparse
 import json
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,8 @@ def main() -> None:
     split = pick_split(load_splits(options.data), options.split, options.data)
     table = sample(split.table, options.photos)
     ids, codes = categories(table["image_id"])
-    photos = GivenPhotos({photo.key: photo.read() for photo in Photos(options.images).find(ids, skip_bad=False)})
+    files = Photos(options.images).find(ids, skip_bad=False)
+    photos = GivenPhotos({photo.key: partial(bytes, photo.read()) for photo in files})  # Read before the timing.
     precision = resolve_precision(options.precision, resolve_device(options.device))
     answerers = [open_answerer(name, options.device, precision) for name in (options.run, *options.others)]
 

@@ -74,12 +74,13 @@ def test_a_name_finds_its_image(files, name, expected):
     ],
 )
 def test_no_photo_is_guessed_or_stands_for_two(files, names, message):
-    error, *_ = ImageIndex(image_keys(files.split()), "photos").resolve(image_keys(names.split()))
+    error, *_ = ImageIndex(image_keys(files.split()), "photos").resolve(image_keys(names.split())).values()
     assert isinstance(error, UpdnError) and message in str(error)
 
 
 def test_spellings_of_one_name_share_its_image():
-    assert ImageIndex(["x", "café"], "photos").resolve(["café", NFD, "images/Café.jpg", "y"]) == [1, 1, 1, -1]
+    expected = {"café": 1, NFD: 1, "images/Café.jpg": 1, "y": -1}
+    assert ImageIndex(["x", "café"], "photos").resolve(expected) == expected
 
 
 @pytest.mark.parametrize("form", ["folder", "zip", "two folders", "two zips"])

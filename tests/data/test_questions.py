@@ -330,7 +330,7 @@ with pytest.raises(updn.UpdnError, match="as in lab/two:coco: coco, odd"):
 with pytest.raises(updn.UpdnError, match="--split: testA, testB"):
     updn.score([], "lab/two:odd")
 assert list(updn.load_questions("lab/two:coco")) == ["train", "validation"]
-file = hub_files("lab/two:coco")[0][0]
+file = hub_files("lab/two:coco")[0]
 content = file.read()
 constants.HF_HUB_OFFLINE, fsspec.open = True, None
 assert file.read() == file.seeker().read() == content

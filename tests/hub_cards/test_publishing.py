@@ -11,7 +11,7 @@ from huggingface_hub import ModelCard
 
 import updn
 from updn import UpdnError, load_model
-from updn.data.vocabulary import is_public
+from updn.data.tables.finding import is_public
 from updn.evaluation.verdict import verdict_sentence
 from updn.hub_cards import model_files, render_card
 from updn.hub_cards.card import hub_name

@@ -22,7 +22,7 @@ KINDS = ["vilt", "blip", "smolvlm"]
 
 def answer(answerer, questions, **request):
     table = pa.table({"image_id": ["a"] * len(questions), "question": questions})
-    return answerer.answer(table, GivenPhotos({"a": photo(1, (32, 32))}), Request(**request))
+    return answerer.answer(table, GivenPhotos({"a": lambda: photo(1, (32, 32))}), Request(**request))
 
 
 def plainly(kind, folder, question):

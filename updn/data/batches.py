@@ -15,7 +15,6 @@ from updn.metrics.accuracy import categories
 from updn.modeling.processor import UpdnProcessor
 
 CPU = torch.device("cpu")
-_UPLOAD_BYTES = 1 << 28  # At a time, so that the host holds no second copy of the store.
 
 
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
@@ -65,21 +64,16 @@ def _upload(tensors: StoreTensors, digest: str, device: torch.device) -> StoreTe
     """The store on the device, unless it would take more than half of the free memory."""
     if (digest, device) not in _uploaded:
         _uploaded.clear()
-        if device.type == "cuda":
-            torch.cuda.empty_cache()
         if tensors.features.nbytes > _free_memory(device) / 2:
             return None
-        features = torch.empty_like(tensors.features, device=device)
-        block = _UPLOAD_BYTES // tensors.features[0].nbytes
-        for target, source in zip(features.split(block), tensors.features.split(block), strict=True):
-            target.copy_(source)
-        _uploaded[digest, device] = StoreTensors(features, *(part.to(device) for part in tensors[1:]))
+        _uploaded[digest, device] = StoreTensors(*(part.to(device) for part in tensors))
     return _uploaded[digest, device]
 
 
 def _free_memory(device: torch.device) -> float:
     """An Apple GPU shares the host's memory, where a copy of the store would only take room."""
     if device.type == "cuda":
+        torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0]
     return 0 if device.type == "mps" else np.inf
 

@@ -69,14 +69,13 @@ def _pooled(splits: Splits, data: object) -> Split:
         raise UpdnError(f"{data} has no answers to split by.")
     table = pa.concat_tables([split.table.drop_columns("question_id") for split in answered], promote_options="default")
     all_ids = [value for split in answered for value in split.values("question_id")]
-    first: dict[tuple[str, object], int] = {}  # `ori` and `rep` may repeat rows of another split.
-    for row, key in enumerate(zip(table["where"].to_pylist(), all_ids, strict=True)):
-        first.setdefault(key, row)
-    ids = [value for _, value in first]
+    # `ori` and `rep` may repeat rows of another split.
+    rows = {key: row for row, key in enumerate(zip(table["where"].to_pylist(), all_ids, strict=True))}
+    ids = [value for _, value in rows]
     if len(set(map(str, ids))) < len(ids) or len(set(map(type, ids))) > 1:
         logger.info("The splits' question ids overlap, so the questions are numbered afresh.")
         ids = list(range(len(ids)))
-    return Split("pooled", table.take(list(first.values())).add_column(1, "question_id", [ids]), answered[0].rule)
+    return Split("pooled", table.take(list(rows.values())).add_column(1, "question_id", [ids]), answered[0].rule)
 
 
 class _Remaining:

@@ -4,12 +4,13 @@ import gzip
 import hashlib
 import io
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -18,35 +19,35 @@ import xxhash
 from updn.errors import UpdnError, brief
 
 MAX_FILE_BYTES = 2_000_000_000  # For files that are read whole. Features are streamed.
+_GZIPPED = re.compile(r"(?i)\.gz$")
 
 
 @dataclass(frozen=True)
 class SourceFile:
     """One file, wherever it lies."""
 
-    path: PurePosixPath  # Relative to what the user named, or to its zip, without any ".gz".
+    name: str  # Its path, relative to what the user named or to its zip.
     label: str  # How messages name it.
     opener: Callable[[], IO[bytes]]
-    gzipped: bool = False
     stamp: str | None = None  # What identifies the content, where that is known without reading it.
-    archive: PurePosixPath | None = None  # Its zip, relative to what the user named, without ".zip".
+    archive: str = ""  # Its zip, relative to what the user named, without ".zip".
     seeker: Callable[[], IO[bytes]] | None = None  # Opens a remote file for reading parts, without fetching it all.
+    split: str | None = None  # The one that the Hub lists it under.
 
-    @classmethod
-    def of(cls, path: str, label: str, opener: Callable[[], IO[bytes]], stamp: str | None = None) -> "SourceFile":
-        gzipped = path.lower().endswith(".gz")
-        printable = label.encode(errors="backslashreplace").decode()  # A file's name may not be UTF-8.
-        return cls(PurePosixPath(path[:-3] if gzipped else path), printable, opener, gzipped, stamp)
+    @cached_property
+    def path(self) -> PurePosixPath:
+        """Its name without any ".gz"."""
+        return PurePosixPath(_GZIPPED.sub("", self.name))
 
     @property
     def full_path(self) -> PurePosixPath:
-        return self.archive / self.path if self.archive else self.path
+        return self.archive / self.path
 
     def version(self) -> str:
         """A text that changes whenever the content does."""
         if self.stamp:
             return self.stamp
-        with replace(self, gzipped=False).open() as stream:
+        with self.open(decompress=False) as stream:
             return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
 
     @property
@@ -54,11 +55,11 @@ class SourceFile:
         return self.path.suffix.lower()
 
     @contextmanager
-    def open(self) -> Iterator[Any]:
-        """The decompressed bytes. A failure to read them names the file."""
+    def open(self, decompress: bool = True) -> Iterator[Any]:
+        """Its bytes. A failure to read them names the file."""
         try:
             with self.opener() as stream:
-                yield gzip.GzipFile(fileobj=stream) if self.gzipped else stream
+                yield gzip.GzipFile(fileobj=stream) if decompress and _GZIPPED.search(self.name) else stream
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError) as error:
             raise UpdnError(f"{self.label}: can't be read; it may be truncated ({brief(error)}).") from error
 
@@ -120,8 +121,9 @@ def _visible(name: str) -> bool:
 
 
 def _expand(path: Path, relative: str) -> list[SourceFile]:
+    label = str(path).encode(errors="backslashreplace").decode()  # A file's name may not be UTF-8.
     if path.suffix.lower() != ".zip":
-        return [SourceFile.of(relative, str(path), lambda: path.open("rb"))]
+        return [SourceFile(relative, label, lambda: path.open("rb"))]
     try:
         archive = zipfile.ZipFile(path)
     except zipfile.BadZipFile:
@@ -134,6 +136,6 @@ def _expand(path: Path, relative: str) -> list[SourceFile]:
         with suppress(UnicodeError):  # macOS writes names in UTF-8 without saying so.
             name = name if member.flag_bits & 0x800 else name.encode("cp437").decode()
         if not member.is_dir() and all(map(_visible, PurePosixPath(name).parts)):
-            file = SourceFile.of(name, f"{path}/{name}", partial(archive.open, member), f"crc {member.CRC}")
-            files.append(replace(file, archive=PurePosixPath(relative).with_suffix("")))
+            opener = partial(archive.open, member)
+            files.append(SourceFile(name, f"{label}/{name}", opener, f"crc {member.CRC}", relative[:-4]))
     return files

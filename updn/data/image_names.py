@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import permutations
 from typing import NamedTuple
 
 from updn.data.columns import SPLIT_NAMES
@@ -18,7 +19,7 @@ PHOTO_SUFFIXES = frozenset(
 _NUMBERED = re.compile(r"(coco_[a-z-]+\d{4}_)?0*(\d+)", re.IGNORECASE | re.ASCII)
 _SUFFIX = rf"(?:\.(?i:{'|'.join(sorted(suffix[1:] for suffix in PHOTO_SUFFIXES))}))"
 # Python keeps the bytes of a file name that is not UTF-8 as surrogates. They are read as Latin-1.
-_LATIN_1 = {0xDC00 + byte: byte for byte in range(128, 256)}
+LATIN_1 = {0xDC00 + byte: byte for byte in range(128, 256)}
 
 
 def image_key(name: str | int) -> str:
@@ -39,11 +40,10 @@ def image_keys(names: Iterable[str | int]) -> list[str]:
     Such files are `a.jpg` and `a.png`, or those of one COCO name in two folders.
     """
     names = list(names)
-    plain = list(map(image_key, names))
-    text = "\n".join(plain)
-    if len(set(plain)) == len(set(names)) and text.isascii() and not re.search(f"{_SUFFIX}$", text, re.MULTILINE):
-        return plain
-    keys = dict(zip(names, plain, strict=True))
+    keys = {name: image_key(name) for name in dict.fromkeys(names)}
+    text = "\n".join(keys.values())
+    if len(set(keys.values())) == len(keys) and text.isascii() and not re.search(f"{_SUFFIX}$", text, re.MULTILINE):
+        return [keys[name] for name in names]
     files: dict[str, dict[str | int, str]] = defaultdict(dict)
     for name, key in keys.items():
         *folders, file = _parts(name)
@@ -70,7 +70,7 @@ def is_split_folder(name: str) -> bool:
 
 def _parts(name: str | int) -> list[str]:
     text = str(name).strip().replace("\\", "/")
-    text = text if text.isascii() else text.translate(_LATIN_1)
+    text = text if text.isascii() else text.translate(LATIN_1)
     return [part for part in text.split("/") if part not in ("", ".", "..")] or [""]
 
 
@@ -81,9 +81,7 @@ def _stem(file: str) -> str:
 
 def _bare(name: str) -> str:
     """The name without any of its photo suffixes."""
-    while _stem(name) != name:
-        name = _stem(name)
-    return name
+    return re.sub(f"{_SUFFIX}+$", "", name)
 
 
 def _is_file(file: str) -> bool:
@@ -176,25 +174,21 @@ class ImageIndex:
         self._known[str(name)] = first
         return first
 
-    def resolve(self, names: Iterable[str | int]) -> list[int | UpdnError]:
+    def resolve(self, names: Iterable[str]) -> dict[str, int | UpdnError]:
         """What `find` gives or raises for each name. Names that can't both mean the image that they fit are errors."""
-        names = list(names)
-        found: dict[str | int, int | UpdnError] = {}
+        found = {name: attempt(self.find, name) for name in names}
         claims = defaultdict(list)
-        for name in dict.fromkeys(names):
-            found[name] = position = attempt(self.find, name)
+        for name, position in found.items():
             if isinstance(position, int) and position >= 0:
                 claims[position].append(name)
         for position, rivals in claims.items():
-            for name in rivals:
-                for other in rivals:
-                    if other != name and not _Name.of(name).may_be(_Name.of(other)):
-                        found[name] = UpdnError(
-                            f"{name!r} and {other!r} are two images, but {self.source} has only "
-                            f"{self.keys[position]!r} for both. Use a folder that holds both photos, or a store of it."
-                        )
-                        break
-        return [found[name] for name in names]
+            for name, other in permutations(rivals, 2):
+                if not _Name.of(name).may_be(_Name.of(other)):
+                    found[name] = UpdnError(
+                        f"{name!r} and {other!r} are two images, but {self.source} has only "
+                        f"{self.keys[position]!r} for both. Use a folder that holds both photos, or a store of it."
+                    )
+        return found
 
 
 def _closeness(wanted: _Name, key: _Name) -> tuple[bool, ...]:

@@ -1,7 +1,6 @@
 """Where a command's questions are, and its images: in a feature store, in a folder, with the data, or in hand."""
 
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,7 +8,7 @@ from updn.configuration.origin import DEFAULT_EXTRACTOR, describe_origin, is_ext
 from updn.data.features.store import FeatureStore, require_origin
 from updn.data.photos import PhotoFile, Photos
 from updn.data.split import Splits
-from updn.data.tables.finding import OFFICIAL_FILES
+from updn.data.tables.finding import is_public
 from updn.data.tables.loading import load_splits
 from updn.errors import UpdnError
 from updn.sources import Source, local_path
@@ -35,7 +34,7 @@ class DataInputs(NamedTuple):
         """With local paths in full, so that they are found from any folder."""
 
         def full(source: Source | None) -> Source | None:
-            path = source and local_path(source)
+            path = local_path(source)
             return str(path.resolve()) if path else source
 
         paths = {name: full(getattr(self, name)) for name in ("data", "features", "images")}
@@ -98,23 +97,19 @@ def _photos_of(data: Source) -> Source:
         path = path.parent if path.stem == "metadata" else path.parent / "images"
         if path.is_dir():
             return path
-    elif path.exists() or str(data) not in OFFICIAL_FILES:
+    elif not is_public(data):
         return data
     raise UpdnError(f"{data} comes with no photos. Pass --features STORE or --images DIR.")
 
 
 class GivenPhotos(NamedTuple):
-    """Photos in hand, or functions that give them, by id. An id names its photo in messages."""
+    """Functions that give photos, by id. An id names its photo in messages."""
 
-    given: Mapping[str, Any]
+    given: Mapping[str, Callable[[], Any]]
     skip_bad: bool = False
 
     def photos(self, ids: Collection[str]) -> list[PhotoFile]:
-        return [PhotoFile(image, image, partial(self._read, image)) for image in ids]
-
-    def _read(self, image: str) -> Any:
-        photo = self.given[image]
-        return photo() if callable(photo) else photo
+        return [PhotoFile(image, image, self.given[image]) for image in ids]
 
 
 Images = DataInputs | GivenPhotos

@@ -89,12 +89,12 @@ class Photos:
         return self.files[position].read() == self.files[other].read()
 
     def find(self, names: Collection[str], skip_bad: bool = True) -> list[PhotoFile]:
-        """Each name's photo, under that name. Pass all of a data set's names at once.
+        """Each distinct name's photo, under that name. Pass all of a data set's names at once.
 
         With `skip_bad`, a name that has no photo gets one that can't be read.
         """
         photos = []
-        for name, found in zip(names, self.index.resolve(names), strict=True):
+        for name, found in self.index.resolve(names).items():
             if found == -1:
                 found = UpdnError(f"{self.label} has no photo for image {name!r}.")
             if isinstance(found, UpdnError):
@@ -127,9 +127,7 @@ def _refuse(error: UpdnError) -> bytes:
 
 def source_files(source: str | Path) -> list[SourceFile]:
     """The files at a path, or else in the Hub data set of that name."""
-    if local_path(source):
-        return list_files(source)
-    return [file for file, _ in hub_files(str(source))]
+    return list_files(source) if local_path(source) else hub_files(str(source))
 
 
 def photo_files(files: Sequence[SourceFile]) -> list[SourceFile]:
@@ -143,16 +141,16 @@ def distinct_paths(files: Collection[SourceFile]) -> list[str]:
     It does if two sources have the same path, and if a source is one split's, as `train/` is.
     """
     paths = [str(file.path) for file in files]
+    clash = len(set(paths)) < len(paths)
     starts = [Path(file.label).parts[: -len(file.path.parts)] for file in files]
     roots = {start: Path(os.path.normpath(Path(*start).absolute())) for start in set(starts)}
-    if len(set(paths)) < len(paths):
-        around = os.path.commonpath(list(roots.values()))
-        names = {start: root.relative_to(around).as_posix().removesuffix(".zip") for start, root in roots.items()}
-        return [f"{names[start]}/{path}" for start, path in zip(starts, paths, strict=True)]
-    names = {start: root.name.removesuffix(".zip") for start, root in roots.items()}
+    names = {}
+    for start, root in roots.items():
+        around = os.path.commonpath(list(roots.values())) if clash else root.parent
+        names[start] = root.relative_to(around).as_posix().removesuffix(".zip")
     return [
         f"{names[start]}/{path}"
-        if is_split_folder(names[start]) and not is_split_folder(path.partition("/")[0])
+        if clash or (is_split_folder(names[start]) and not is_split_folder(path.partition("/")[0]))
         else path
         for start, path in zip(starts, paths, strict=True)
     ]

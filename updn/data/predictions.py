@@ -112,16 +112,17 @@ _COLUMN_NAMES = {
 }
 
 
-def check_format(path: str | Path) -> str:
-    suffix = Path(path).suffix.lower()
-    if suffix not in FORMATS:
+def check_format(path: str | Path) -> None:
+    if Path(path).suffix.lower() not in FORMATS:
         raise UpdnError(f"{path}: the name must end in one of {', '.join(FORMATS)}.")
-    return suffix
 
 
-def write_table(path: Path, table: pa.Table, suffix: str | None = None) -> None:
-    """In CSV, a list is JSON, and text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    suffix = suffix or check_format(path)
+def write_table(path: Path, table: pa.Table) -> None:
+    """Write the format that the suffix names, or else JSON.
+
+    In CSV, a list is JSON, and text that a spreadsheet would run as a formula gets an apostrophe before it.
+    """
+    suffix = path.suffix.lower()
     encoder = msgspec.json.Encoder(enc_hook=str)
     with replacing(path) as stream:
         if suffix == ".parquet":
@@ -130,12 +131,12 @@ def write_table(path: Path, table: pa.Table, suffix: str | None = None) -> None:
             pq.write_table(table, stream)
         elif suffix == ".jsonl":
             stream.write(encoder.encode_lines(table.to_pylist()))
-        elif suffix == ".json":
-            stream.write(encoder.encode(table.to_pylist()) + b"\n")
-        else:
+        elif suffix in (".csv", ".tsv"):
             writer = csv.writer(codecs.getwriter("utf-8")(stream), delimiter="," if suffix == ".csv" else "\t")
             writer.writerow(map(spreadsheet, table.column_names))
             writer.writerows(map(_cell, record.values()) for record in table.to_pylist())
+        else:
+            stream.write(encoder.encode(table.to_pylist()) + b"\n")
 
 
 def _cell(value: object) -> object:
@@ -156,7 +157,7 @@ def write_predictions(path: Path, table: pa.Table, predictions: Predictions, *, 
             columns["top_scores"] = scores.tolist()
             columns["confidence"] = scores[:, 0]
             columns["calibrated"] = [predictions.calibrated] * len(table)
-    write_table(path, pa.table(columns), None if path.suffix.lower() in FORMATS else ".json")
+    write_table(path, pa.table(columns))
 
 
 @no_collection()
@@ -204,8 +205,7 @@ def _holds(prompt: str, question: str) -> bool:
 
 def _read(source: Source, fields: Fields) -> Sheet:
     if not isinstance(source, str | Path):
-        records = [dict(record) if isinstance(record, Mapping) else record for record in source]
-        return records_sheet("The list of predictions", records, fields)
+        return records_sheet("The list of predictions", source, fields)
     files = list_files(source)
     if len(files) != 1:
         raise UpdnError(f"{source}: expected one file of predictions.")
@@ -284,7 +284,7 @@ def _images_meant(names: list[str], known: list[str]) -> list[str]:
     if unclaimed:
         exact = set(known)
         others = [name for name in distinct if keys[name] not in exact]
-        for name, position in zip(others, ImageIndex(known, "the questions").resolve(others), strict=True):
+        for name, position in ImageIndex(known, "the questions").resolve(others).items():
             if isinstance(position, int) and position >= 0 and known[position] in unclaimed:
                 keys[name] = known[position]
     return [keys[name] for name in names]

@@ -170,8 +170,7 @@ class Split:
     def score(self, answers: Texts, literal: bool = True) -> np.ndarray:
         """The score of each question that counts, from an answer to each row."""
         assert len(answers) == len(self)
-        texts, codes = categories(answers)
-        return self.scored.references.score(pa.DictionaryArray.from_arrays(codes[self.counted], texts), literal)
+        return self.scored.references.score(pa.array(answers, pa.string()).take(self.counted), literal)
 
     def own_priors(self) -> Priors:
         """What a model learns from the question types alone, if it trains on this split."""

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -85,7 +86,7 @@ def holdout_images(train: Split, share: float) -> list[str]:
 
     They are the same whatever the seed or the order of the file.
     """
-    counts = dict(zip(train.image_ids, np.bincount(train.images).tolist(), strict=True))
+    counts = Counter(train.values("image_id"))
     ranked = sorted(counts, key=lambda image: xxhash.xxh3_64_intdigest(image.encode()))
     held = []
     questions = 0

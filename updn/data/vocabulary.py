@@ -1,6 +1,7 @@
 """The answers and words that a model knows, drawn only from the questions that it trains on."""
 
 import io
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cache
@@ -11,7 +12,6 @@ from huggingface_hub import hf_hub_download
 
 from updn.data.files import SourceFile, list_files
 from updn.data.split import Split
-from updn.data.tables.finding import OFFICIAL_FILES
 from updn.errors import UpdnError, brief
 from updn.metrics.accuracy import References
 from updn.metrics.normalization import normalize_answer
@@ -58,9 +58,7 @@ class SoftTargets:
 
     def column(self, answer: int) -> np.ndarray:
         """(questions,): one answer's scores."""
-        scores = np.zeros(self.shape[0], np.float32)
-        scores[self.question[self.answer == answer]] = self.score[self.answer == answer]
-        return scores
+        return np.bincount(self.question, self.score * (self.answer == answer), self.shape[0]).astype(np.float32)
 
     def mean_by(self, groups: np.ndarray) -> np.ndarray:
         """(groups, answers): each answer's mean score among the questions of each group."""
@@ -84,6 +82,7 @@ def word_vocabulary(train: Split, min_images: int) -> list[str]:
 GLOVE = "glove.6B.300d"
 _GLOVE_REPO = "stanfordnlp/glove"
 _GLOVE_ARCHIVE = "glove.6B.zip"
+_NUMBER = re.compile(r"-*\.?\d")
 
 
 def find_vectors(source: str | Path | None) -> SourceFile:
@@ -120,17 +119,13 @@ def read_vectors(file: SourceFile, wanted: Collection[str], frequent: int = 0) -
                 if not width or (word not in vectors and (word in wanted or number <= frequent)):
                     cells = line.split()[1:]
                     width = width or len(cells)
-                    if len(cells) <= width or _is_number(cells[0]):  # Otherwise, a phrase with spaces.
+                    if len(cells) <= width or _NUMBER.match(cells[0]):  # Otherwise, a phrase with spaces.
                         vectors[word] = _vector(cells, width, f"{file.label}, line {number}")
         except UnicodeDecodeError:
             raise UpdnError(f"{file.label}: not UTF-8 text. Pass word vectors in GloVe's text format.") from None
     if not vectors.keys() & wanted:
         raise UpdnError(f"{file.label} has no vector for any word of the training questions.")
     return vectors, width
-
-
-def _is_number(text: str) -> bool:
-    return text.lstrip("-").replace(".", "", 1)[:1].isdigit()
 
 
 def _vector(cells: list[str], width: int, where: str) -> np.ndarray:
@@ -141,11 +136,6 @@ def _vector(cells: list[str], width: int, where: str) -> np.ndarray:
     if not width or len(vector) != width or not np.isfinite(vector).all():
         raise UpdnError(f"{where}: expected a word and {width or 'some'} finite numbers.")
     return vector
-
-
-def is_public(data: str | Path) -> bool:
-    """Whether `data` names one of the public data sets, and not a file or folder that is called the same."""
-    return str(data) in OFFICIAL_FILES and not Path(data).exists()
 
 
 def rare_answers(train: Split, answers: Sequence[str], safe: Collection[str] = ()) -> list[int]:

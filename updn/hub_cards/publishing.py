@@ -5,7 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 from updn.configuration.origin import EXTRACTOR_FOLDER, WORDS_FILE, extractor_files
-from updn.data.vocabulary import is_public, rare_answers
+from updn.data.tables.finding import is_public
+from updn.data.vocabulary import rare_answers
 from updn.errors import UpdnError, brief
 from updn.hub_cards.card import hub_name, require_repo_id
 from updn.modeling.shipping import code_files, refuse_rare_answers, upload

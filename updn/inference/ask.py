@@ -43,7 +43,7 @@ def ask(options: AskOptions) -> list[Reply]:
 
 def answer_photo(answerer: Answerer, photo: Image.Image, questions: Sequence[str], request: Request) -> Predictions:
     table = pa.table({"image_id": ["The photo"] * len(questions), "question": questions})
-    return answerer.answer(table, GivenPhotos({"The photo": photo}), request)
+    return answerer.answer(table, GivenPhotos({"The photo": lambda: photo}), request)
 
 
 def replies(questions: Sequence[str], found: Predictions, min_confidence: float) -> list[Reply]:

@@ -21,12 +21,12 @@ from updn.configuration.variants import VARIANTS, Variant
 from updn.data.batches import Examples, image_rows
 from updn.data.features.store import FeatureStore
 from updn.data.split import Split
+from updn.data.tables.finding import is_public
 from updn.data.vocabulary import (
     GLOVE,
     SoftTargets,
     answer_vocabulary,
     find_vectors,
-    is_public,
     rare_answers,
     read_vectors,
     word_vocabulary,

@@ -166,6 +166,6 @@ def cached_store(source: Photos, photos: Sequence[PhotoFile], extractor: Extract
         lock = FileLock(staging.with_suffix(".lock"))  # Another run may be making this very store.
         if on_main(lambda: is_new() and stack.enter_context(lock) and is_new()):
             stores = [path for path in folder.iterdir() if not path.suffix]
-            stores.sort(key=lambda path: -path.stat().st_mtime)
+            stores.sort(key=os.path.getmtime, reverse=True)
             extract_store(source, photos, extractor, writing_store(output, skip_bad, staging), stores)
     return FeatureStore(output)

@@ -3,7 +3,7 @@
 import json
 import logging
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -112,24 +112,20 @@ class FeatureStore:
     def _same(self, row: int, other: int) -> bool:
         return max(row, other) < len(self) and np.array_equal(self.at(row).features, self.at(other).features)
 
-    def rows(self, keys: Iterable[str | int]) -> np.ndarray:
+    def rows(self, keys: Collection[str]) -> np.ndarray:
         """Each image's position in the store, or -1. A name that fits two images is refused, as are two for one."""
-        rows = []
-        for found in self._index.resolve(keys):
-            if isinstance(found, UpdnError):
-                raise found
-            rows.append(found if found < len(self) else -1)
-        return np.array(rows, np.int64)
+        self.expect(keys)
+        return np.array([self._index.find(key) if key in self else -1 for key in keys], np.int64)
 
-    def expect(self, names: Sequence[str], skip_bad: bool) -> None:
+    def expect(self, names: Iterable[str], skip_bad: bool = False) -> None:
         """Check all the names that will be asked for together. With `skip_bad`, those refused count as missing."""
-        if not skip_bad:
-            self.rows(names)
-            return
-        for name, found in zip(names, self._index.resolve(names), strict=True):
+        for name, found in self._index.resolve(names).items():
             if isinstance(found, UpdnError):
+                if not skip_bad:
+                    raise found
                 self.missing[name] = str(found)
-        del self._index
+        if skip_bad:
+            del self._index
 
 
 def require_origin(expected: Origin | None, found: Origin) -> None:
@@ -160,8 +156,8 @@ def checked(regions: Regions, where: str) -> Regions:
             raise UpdnError(f"{where}: {len(features)} regions, but boxes of shape {boxes.shape}.")
         if not (np.abs(boxes) < 2).all():
             raise UpdnError(f"{where}: the boxes hold NaN or lie far outside the image.")
-        boxes = np.ascontiguousarray(boxes.clip(0, 1), dtype="<f4")
-    return Regions(np.ascontiguousarray(features, dtype="<f2"), boxes)
+        boxes = boxes.clip(0, 1).astype("<f4")
+    return Regions(features.astype("<f2"), boxes)
 
 
 class StoreWriter:

@@ -6,7 +6,6 @@ import re
 import shutil
 import zipfile
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -52,23 +51,27 @@ class Found(NamedTuple):
     remote: bool = False
 
 
+def is_public(data: str | Path) -> bool:
+    """Whether `data` names one of the public data sets, and not a file or folder that is called the same."""
+    return str(data) in _OFFICIAL_FILES and not Path(data).exists()
+
+
 def find_parts(data: str | Path, fields: Fields) -> Found:
-    path = Path(data).expanduser()
-    if not path.exists() and str(data) not in OFFICIAL_FILES:
-        parts = _pair_up([(file, split) for file, split in hub_files(str(data)) if file.suffix in TABLE_SUFFIXES])
+    path = _official_folder(str(data)) if is_public(data) else Path(data).expanduser()
+    if not path.exists():
+        parts = _pair_up([file for file in hub_files(str(data)) if file.suffix in TABLE_SUFFIXES])
         if not parts:
             raise UpdnError(f"{data} has no question files ({', '.join(TABLE_SUFFIXES)}).")
         return Found(_without_trainval(parts), remote=True)
-    path = path if path.exists() else _official_folder(str(data))
     if (path / UNFINISHED).exists():
         raise UpdnError(f"`updn split` was interrupted while writing {path}. Run it again.")
     if path.is_dir() or path.suffix.lower() == ".zip":
         files = [file for file in list_files(path) if not _NOT_QUESTIONS.search(file.path.name)]
-        return _choose(_with_slices(_pair_up([(file, None) for file in files if is_table(file, fields)])), path)
+        return _choose(_with_slices(_pair_up([file for file in files if is_table(file, fields)])), path)
     (file,) = list_files(path)
     beside = [other for other in sorted(path.parent.iterdir()) if other.name.lower().endswith((".json", ".json.gz"))]
     siblings = [list_files(other)[0] for other in beside if other.name != path.name and other.is_file()]
-    parts = _pair_up([(one, None) for one in (file, *siblings)])
+    parts = _pair_up([file, *siblings])
     part = next(part for part in _with_slices(parts) + parts if file in (part.file, part.annotations))
     return Found(_without_trainval([part]), single=True)
 
@@ -78,7 +81,7 @@ def _split_of(file: SourceFile) -> str | None:
     return next(filter(None, map(split_in, (file.path.stem, *reversed(file.full_path.parent.parts)))), None)
 
 
-def _pair_up(files: list[tuple[SourceFile, str | None]]) -> list[Part]:
+def _pair_up(files: list[SourceFile]) -> list[Part]:
     """Put each official questions file with the annotations file of the same name."""
 
     def key(file: SourceFile, role: set[str]) -> tuple[str, ...] | None:
@@ -86,11 +89,11 @@ def _pair_up(files: list[tuple[SourceFile, str | None]]) -> list[Part]:
         rest = tuple(token for token in tokens if token not in {*role, "openended"})
         return (*rest, str(_split_of(file))) if role.intersection(tokens) and file.suffix == ".json" else None
 
-    asked = {key(file, _QUESTIONS) for file, _ in files} - {None}
-    answered = {key(file, _ANNOTATIONS): file for file, _ in files if key(file, _ANNOTATIONS) in asked}
+    asked = {key(file, _QUESTIONS) for file in files} - {None}
+    answered = {key(file, _ANNOTATIONS): file for file in files if key(file, _ANNOTATIONS) in asked}
     return [
-        Part(file, split or _split_of(file), answered.get(key(file, _QUESTIONS)))
-        for file, split in files
+        Part(file, file.split or _split_of(file), answered.get(key(file, _QUESTIONS)))
+        for file in files
         if key(file, _ANNOTATIONS) not in asked
     ]
 
@@ -157,17 +160,15 @@ def _series(part: Part) -> tuple[object, ...]:
 
 # Downloads
 
-_VQA = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
-_VQA_CP = "https://computing.ece.vt.edu/~aish/vqacp"
-OFFICIAL_FILES = {
-    "vqav2": [
-        f"{_VQA}/v2_{kind}_{split}_mscoco.zip" for split in ("Train", "Val") for kind in ("Questions", "Annotations")
-    ],
+_OFFICIAL_FILES = {
+    "vqav2": [f"v2_{kind}_{split}_mscoco.zip" for split in ("Train", "Val") for kind in ("Questions", "Annotations")],
     "vqa-cp-v2": [
-        f"{_VQA_CP}/vqacp_v2_{split}_{kind}.json"
-        for split in ("train", "test")
-        for kind in ("questions", "annotations")
+        f"vqacp_v2_{split}_{kind}.json" for split in ("train", "test") for kind in ("questions", "annotations")
     ],
+}
+_HOSTS = {
+    "vqav2": "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa",
+    "vqa-cp-v2": "https://computing.ece.vt.edu/~aish/vqacp",
 }
 _PAGES = {"vqav2": "https://visualqa.org/download.html", "vqa-cp-v2": "https://www.iro.umontreal.ca/~agrawal/vqa-cp/"}
 
@@ -175,11 +176,10 @@ _PAGES = {"vqav2": "https://visualqa.org/download.html", "vqa-cp-v2": "https://w
 def _official_folder(name: str) -> Path:
     """The cache folder of an official data set, filled on first use. `UPDN_MIRROR` names another host."""
     folder = cache_folder() / "data" / name
-    mirror = os.environ.get("UPDN_MIRROR")
-    urls = {url.rpartition("/")[2]: url for url in OFFICIAL_FILES[name]}
-    missing = [file for file in urls if not (folder / file).is_file()]
+    host = os.environ.get("UPDN_MIRROR") or _HOSTS[name]
+    missing = [file for file in _OFFICIAL_FILES[name] if not (folder / file).is_file()]
     for done, file in enumerate(missing):
-        url = f"{mirror.rstrip('/')}/{file}" if mirror else urls[file]
+        url = f"{host.rstrip('/')}/{file}"
         try:
             _download(url, folder / file)
         except Exception as error:  # The downloader passes on whatever its HTTP clients raise.
@@ -208,7 +208,7 @@ def _download(url: str, target: Path) -> None:
         shutil.move(path, target)
 
 
-def hub_files(name: str) -> list[tuple[SourceFile, str | None]]:
+def hub_files(name: str) -> list[SourceFile]:
     """The files of a Hub data set, `owner/name` or `owner/name:config`, each with its split.
 
     A split has its usual name where that is clear (`val2014` is `validation`), and otherwise the Hub's.
@@ -219,14 +219,15 @@ def hub_files(name: str) -> list[tuple[SourceFile, str | None]]:
         raise UpdnError(f"{name}: no such file or folder.")
     listed = {str(split): urls for split, urls in _data_files(name).items()}
     usual = {split: split_in(split) for split in listed}
-    files: list[tuple[SourceFile, str | None]] = []
+    files = []
     for split, urls in listed.items():
         rivals = [other for other in listed if usual[other] == usual[split]]
         clear = len(rivals) == 1 or split == next((other for other in rivals if other in SPLIT_NAMES), None)
         known = usual[split] if len(listed) == 1 or (usual[split] and clear) else split
         for url in urls:  # Each names a commit, and so stands for the file's content.
-            file = SourceFile.of(url.rpartition("/")[2], url, partial(_open, url, whole=True), url)
-            files.append((replace(file, seeker=partial(_open, url, whole=False)), known))
+            opener = partial(_open, url, whole=True)
+            seeker = partial(_open, url, whole=False)
+            files.append(SourceFile(url.rpartition("/")[2], url, opener, url, seeker=seeker, split=known))
     return files
 
 

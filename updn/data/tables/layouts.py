@@ -23,7 +23,6 @@ from updn.metrics.slices import SLICE
 
 
 class Layout(NamedTuple):
-    name: str
     marks: str = ""  # The columns that tell it,
     lacks: str = ""  # a field that has no column of a usual name,
     file: str = ""  # a pattern that its file's name has,
@@ -115,15 +114,15 @@ def _conversations(sheet: Sheet) -> Sheet:
 
 
 LAYOUTS = [
-    Layout("VQA-RAD", "phrase_type qid_linked_id question_relation", prepare=_vqa_rad),
-    Layout("GQA-OOD", "imageId isBalanced", file=r"^ood_|_bal_tail_", prepare=_gqa, rule="gqa-ood"),
-    Layout("GQA", "imageId isBalanced", prepare=_gqa, rule="gqa"),
-    Layout("A-OKVQA", "difficult_direct_answer", rule="a-okvqa"),
-    Layout("VQA-VS", file=r"^(Training|Val|IID-Test|OOD-Test-.*)-Ques\.json", rule="vqa-vs"),
-    Layout("VQA-VS", "answer_count answers_word", prepare=_vqa_vs_annotations, rule="vqa-vs", has_questions=False),
-    Layout("VQA-Med", "image category question answer", delimiter="|", prepare=_vqa_med, rule="any-match"),
-    Layout("LLaVA conversations", "conversations", "question", prepare=_conversations),
-    Layout("LLaVA questions", "question_id image text", "question", columns={"question": "text"}),
+    Layout("phrase_type qid_linked_id question_relation", prepare=_vqa_rad),
+    Layout("imageId isBalanced", file=r"^ood_|_bal_tail_", prepare=_gqa, rule="gqa-ood"),
+    Layout("imageId isBalanced", prepare=_gqa, rule="gqa"),
+    Layout("difficult_direct_answer", rule="a-okvqa"),
+    Layout(file=r"^(Training|Val|IID-Test|OOD-Test-.*)-Ques\.json", rule="vqa-vs"),
+    Layout("answer_count answers_word", prepare=_vqa_vs_annotations, rule="vqa-vs", has_questions=False),
+    Layout("image category question answer", delimiter="|", prepare=_vqa_med, rule="any-match"),
+    Layout("conversations", lacks="question", prepare=_conversations),  # LLaVA's conversations,
+    Layout("question_id image text", lacks="question", columns={"question": "text"}),  # and its questions.
 ]
 
 
@@ -138,7 +137,7 @@ def open_part(part: Part, columns: Mapping[str, str]) -> tuple[Sheet, Layout]:
         marked = all(map(sheet.named, layout.marks.split())) and layout.delimiter in (None, sheet.delimiter)
         if marked and layout.lacks not in usual and re.search(layout.file, part.file.path.name):
             return replace(sheet, fields=Fields({**layout.columns, **sheet.fields.named})), layout
-    return sheet, Layout("table")
+    return sheet, Layout()
 
 
 # The official pairs of question and annotation files: VQAv2, VQA-CP, VQA-VS and VQA-Rephrasings.

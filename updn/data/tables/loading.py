@@ -137,10 +137,8 @@ def _read_parts(parts: list[Part], columns: Mapping[str, str]) -> list[Question]
         for path, read in image_folders.items():
             for question in read:
                 question.image_id = str(path.parent / question.image_id)
-    names = dict.fromkeys(one.image_id for one in questions)
-    keys = dict(zip(names, image_keys(names), strict=True))
-    for question in questions:
-        question.image_id = keys[question.image_id]
+    for question, key in zip(questions, image_keys(one.image_id for one in questions), strict=True):
+        question.image_id = key
     return questions
 
 

@@ -15,7 +15,7 @@ import xxhash
 
 from updn.data.columns import Fields, split_in
 from updn.data.files import SourceFile, decode, lines_of
-from updn.data.image_names import image_keys
+from updn.data.image_names import LATIN_1, image_keys
 from updn.data.tables.sheet import Sheet, columns_of, text_of
 from updn.errors import UpdnError, brief
 
@@ -237,17 +237,13 @@ def _parse(text: str) -> Any:
         pass
     try:
         value = json.loads(text, parse_float=str, parse_constant=lambda name: None if name == "NaN" else name)
-        return json.loads(re.sub("[\ud800-\udfff]", _whole_character, json.dumps(value, ensure_ascii=False)))
+        # Python keeps the bytes of a Latin-1 file name as such halves. Any other is a character that was cut.
+        mended = json.dumps(value, ensure_ascii=False).translate(LATIN_1)
+        return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", mended))
     except json.JSONDecodeError as error:
         return error
     except (RecursionError, ValueError):
         return json.JSONDecodeError("nested too deeply, or a number is too long", text, 0)
-
-
-def _whole_character(half: re.Match[str]) -> str:
-    """Python keeps the bytes of a Latin-1 file name as such halves. Any other is a character that was cut."""
-    byte = ord(half[0]) - 0xDC00
-    return chr(byte) if 128 <= byte < 256 else "\ufffd"
 
 
 def _json_sheet(file: SourceFile, fields: Fields) -> Sheet:
@@ -298,7 +294,7 @@ def records_sheet(label: str, values: Iterable[Any], fields: Fields) -> Sheet:
     records = list(values)
     faults = {}
     for row, value in enumerate(records):
-        if isinstance(value, dict):
+        if isinstance(value, Mapping):
             continue
         records[row] = {}
         if isinstance(value, json.JSONDecodeError):
@@ -349,7 +345,7 @@ def _parquet_sheet(file: SourceFile, fields: Fields) -> Sheet:
 
 def arrow_sheet(label: str, table: pa.Table, fields: Fields) -> Sheet:
     columns = {name: table[name] for name in table.column_names}
-    return Sheet(label, "row", range(1, table.num_rows + 1), columns, fields)
+    return Sheet(label, "row", range(1, len(table) + 1), columns, fields)
 
 
 @contextmanager

@@ -83,13 +83,11 @@ class Sheet:
         if name is None:
             return [""] * len(self)
         values = self.values(name)
-        kinds = set(map(type, values))
-        if not kinds.isdisjoint(NESTED):
+        if set(map(type, values)) != {str}:
             for row, value in enumerate(values):
                 if isinstance(value, NESTED):
                     self.faults.setdefault(row, f"{name} must be text or a number")
-        if kinds != {str}:
-            values = list(map(str if kinds == {int} else text_of, values))
+            values = list(map(text_of, values))
         return list(map(str.strip, values))
 
     def ids(self, name: str | None) -> list[str]:

@@ -22,9 +22,9 @@ from updn.data.photos import Photos
 from updn.data.tables.loading import load_splits
 from updn.data.training_splits import pick_split
 from updn.devices import resolve_device, resolve_precision
-from updn.inference.answerer import Request, rows_by_image
+from updn.inference.answerer import Request
 from updn.inference.loading import open_answerer
-from updn.metrics.accuracy import References, categories
+from updn.metrics.accuracy import References, categories, rows_by_label
 from updn.metrics.intervals import accuracy_interval
 from updn.text import COCO_MARK, COCO_NOTE
 
@@ -34,7 +34,7 @@ MANY, TURN = 5, 16  # Questions about each photo, and photos in each turn.
 
 def sample(table: pa.Table, count: int) -> pa.Table:
     """Five questions for each of the photos that have most. One with fewer borrows some, which are not `scored`."""
-    rows = rows_by_image(table)
+    rows = rows_by_label(table["image_id"])
     chosen = sorted(rows, key=lambda image: -min(len(rows[image]), MANY))[:count]
     spare = iter(np.random.default_rng(0).integers(len(table), size=MANY * count).tolist())
     places = [(image, rows[image][n] if n < len(rows[image]) else None) for image in chosen for n in range(MANY)]

@@ -162,7 +162,8 @@ def test_prediction_equals_one_plain_batch(parts, monkeypatch):
     best, found = model(**batch).logits.detach().max(1), updn_answerer.rank(model, examples, "fp32")
     assert found.answers == [ANSWERS[index] for index in best.indices] and len(set(found.answers)) > 2
     np.testing.assert_allclose(found.scores[:, 0], best.values.sigmoid(), atol=1e-5)
-    assert set(updn_answerer.rank(model, examples, "fp32", among=[3, 4]).ranked.flatten()) == {"yes", "no"}
+    chosen = updn_answerer.rank(model, examples, "fp32", among={3: "yes", 4: "no"})
+    assert set(chosen.ranked.flatten()) == {"yes", "no"}
 
 
 def test_running_out_of_memory_names_what_helps(parts, monkeypatch):

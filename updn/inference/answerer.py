@@ -91,20 +91,13 @@ class Answerer(ABC):
         return None
 
 
-def rows_by_image(questions: pa.Table) -> dict[str, list[int]]:
-    rows: dict[str, list[int]] = {}
-    for row, image in enumerate(questions["image_id"].to_pylist()):
-        rows.setdefault(image, []).append(row)
-    return rows
-
-
 def usable(
     found: Iterable[T | UpdnError],
-    rows: dict[str, list[int]],
+    rows: dict[str, np.ndarray],
     images: Images,
     faults: dict[int, str],
     label: str | None,
-) -> Iterator[tuple[T, list[int]]]:
+) -> Iterator[tuple[T, np.ndarray]]:
     """What was `found` for each image of `rows`, with its rows, under a progress bar. Errors become `faults`."""
     total = sum(map(len, rows.values()))
     with tqdm(desc=label, total=total, unit=" questions", leave=False, disable=None if label else True) as bar:
@@ -118,10 +111,10 @@ def usable(
             bar.update(len(its_rows))
 
 
-def label_places(labels: Sequence[str], among: Sequence[str] | None) -> list[int]:
-    """Where each allowed answer is in a model's list, whatever its case or the spelling of its numbers."""
+def label_places(labels: Sequence[str], among: Sequence[str] | None) -> dict[int, str]:
+    """Each allowed answer by its place in a model's list, whatever its case or the spelling of its numbers."""
     if among is None:
-        return list(range(len(labels)))
+        return dict(enumerate(labels))
     places = {fold_answer(label): place for place, label in reversed(list(enumerate(labels)))}
     places |= {label: place for place, label in enumerate(labels)}
     found: dict[int, str] = {}
@@ -131,4 +124,4 @@ def label_places(labels: Sequence[str], among: Sequence[str] | None) -> list[int
             raise UpdnError(f"This model can only give answers that it was trained on, and {answer!r} is not one.")
         if found.setdefault(place, answer) != answer:
             raise UpdnError(f"To this model, {found[place]!r} and {answer!r} are the same answer. Pass one of them.")
-    return list(found)
+    return found

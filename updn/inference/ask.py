@@ -29,20 +29,20 @@ def ask(options: AskOptions) -> list[Reply]:
         if fault := question_fault(question):
             raise UpdnError(fault)
     request = Request(options.top_k, allowed_answers(options.answers), attention=bool(options.plot))
-    path = check_plot(options.plot, options.overwrite, [options.photo]) if options.plot else None
+    if options.plot:
+        require_known("format for --plot", _FORMATS, _format(options.plot))
+        path = check_output(
+            options.plot, overwrite=options.overwrite, inputs=[options.photo], signs=[_MARK.encode()], option="--plot"
+        )
     photo = open_photo(options.photo)
     found = answer_photo(open_model(options), photo, questions, request)
-    results = replies(questions, found, options.min_confidence)
-    if path:
-        raw = "" if found.calibrated else ", uncalibrated"
-        captions = ["{answer} ({score:.2f}{raw})".format(raw=raw, **reply["answers"][0]) for reply in results]
-        views = [attention_overlay(photo, found.attention.get(row)) for row in range(len(questions))]
-        write_plot(path, questions, captions, views)
-    return results
+    if options.plot:
+        _write_plot(path, photo, questions, found)
+    return replies(questions, found, options.min_confidence)
 
 
 def answer_photo(answerer: Answerer, photo: Image.Image, questions: Sequence[str], request: Request) -> Predictions:
-    table = pa.table({"image_id": ["The photo"] * len(questions), "question": questions})
+    table = pa.table({"image_id": pa.repeat("The photo", len(questions)), "question": questions})
     return answerer.answer(table, GivenPhotos({"The photo": lambda: photo}), request)
 
 
@@ -93,26 +93,23 @@ def attention_overlay(photo: Image.Image, attention: Attention | None) -> Image.
     return shown
 
 
-def check_plot(path: str | Path, overwrite: bool, inputs: Sequence[object]) -> Path:
-    kind = _format(Path(path))
-    require_known("format for --plot", _FORMATS, kind)
-    return check_output(path, overwrite=overwrite, inputs=inputs, signs=[_MARK.encode()], option="--plot")
+def _format(path: str | Path) -> str:
+    return Path(path).suffix[1:].lower() or "png"
 
 
-def _format(path: Path) -> str:
-    return path.suffix[1:].lower() or "png"
-
-
-def write_plot(path: Path, questions: Sequence[str], captions: Sequence[str], views: Sequence[Image.Image]) -> None:
+def _write_plot(path: Path, photo: Image.Image, questions: Sequence[str], found: Predictions) -> None:
     from matplotlib.figure import Figure
 
-    columns = min(3, len(views))
-    rows = -(-len(views) // columns)
-    figure = Figure((4 * columns, rows * (4 * min(1.5, views[0].height / views[0].width) + 0.8)), layout="constrained")
-    for place, (question, caption, view) in enumerate(zip(questions, captions, views, strict=True), 1):
-        axes = figure.add_subplot(rows, columns, place)
-        axes.imshow(view)
+    columns = min(3, len(questions))
+    rows = -(-len(questions) // columns)
+    figure = Figure((4 * columns, rows * (4 * min(1.5, photo.height / photo.width) + 0.8)), layout="constrained")
+    raw = "" if found.calibrated else ", uncalibrated"
+    assert found.scores is not None
+    for row, question in enumerate(questions):
+        axes = figure.add_subplot(rows, columns, row + 1)
+        axes.imshow(attention_overlay(photo, found.attention.get(row)))
         axes.set_axis_off()
+        caption = f"{found.answers[row]} ({found.scores[row, 0]:.2f}{raw})"
         axes.set_title(f"{textwrap.fill(question, 45, max_lines=2)}\n{caption}", fontsize=11, parse_math=False)
     with replacing(path) as stream:
         figure.savefig(stream, dpi=120, format=_format(path), **_FORMATS[_format(path)])

@@ -5,6 +5,7 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import pyarrow as pa
 import torch
 import transformers
 import xxhash
+from accelerate.utils import recursively_apply
 from PIL import Image
 from torch import Tensor, nn
 from transformers import AutoModelForImageTextToText, AutoModelForVisualQuestionAnswering, AutoProcessor
@@ -29,8 +31,9 @@ from updn.data.photos import PhotoFile
 from updn.data.predictions import Predictions
 from updn.devices import memory_advice, resolve_precision
 from updn.errors import UpdnError, attempt, brief
-from updn.inference.answerer import Answerer, Request, label_places, rows_by_image, usable
+from updn.inference.answerer import Answerer, Request, label_places, usable
 from updn.inference.shortcuts import DTYPES
+from updn.metrics.accuracy import rows_by_label
 from updn.modeling.photos import open_photo
 from updn.modeling.pipeline import best_first
 from updn.modeling.pretrained import fetching, load_whole
@@ -43,40 +46,38 @@ _AT_ONCE = 16  # Questions about one photo.
 _NO_LIMIT = 1 << 20
 
 
+@dataclass(eq=False, repr=False)
 class HubAnswerer(Answerer):
-    """`identity` changes whenever the model's answers could."""
+    name: str
+    identity: str  # It changes whenever the model's answers could.
+    model: Any
+    processor: Any
 
     coco_pretrained = True  # Most ready VQA models are, and their files don't say.
 
-    def __init__(self, name: str, identity: str, model: Any, processor: Any):
-        self.name = name
-        self.identity = identity
-        self.model = model
-        self.processor = processor
-        self.tokenizer = processor.tokenizer
-        self.parameters = model.num_parameters()
-        positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or _NO_LIMIT
+    def __post_init__(self) -> None:
+        self.tokenizer = self.processor.tokenizer
+        self.parameters = self.model.num_parameters()
+        positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or _NO_LIMIT
         self.max_tokens = min(positions, self.tokenizer.model_max_length)
 
     @abstractmethod
     def rank(self, photo: Image.Image, questions: Sequence[str], request: Request) -> list[Ranked]:
         """The best answers to a few questions about one photo."""
 
-    def width(self, request: Request) -> int:
-        """How many answers `rank` gives to each question."""
-        return 1
-
     def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Predictions:  # noqa: B008
         """A long job saves each answer as it comes, so that it can be resumed."""
-        predictions = Predictions.blank(len(questions), self.width(request))
+        labels = self.reachable()
+        width = min(request.top_k, len(label_places(labels, request.among))) if labels else 1
+        predictions = Predictions.blank(len(questions), width)
         texts = questions["question"].to_pylist()
-        ids = rows_by_image(questions)
+        ids = rows_by_label(questions["image_id"])
         cache = Cache("answers" if request.progress else None)
         opened = (attempt(_open, photo) for photo in images.photos(ids))
         for photo, rows in usable(opened, ids, images, predictions.faults, request.progress):
             readable, *unread = zip(*(self._readable(texts[row]) for row in rows), strict=True)
             pixels = xxhash.xxh3_128_hexdigest(photo.tobytes(), seed=photo.width)
-            scope = json.dumps([self.identity, self.width(request), request.among, pixels])
+            scope = json.dumps([self.identity, width, request.among, pixels])
             values = cache.values(scope, readable, partial(self._ranked_as_json, photo, request), _AT_ONCE)
             ranked = np.array(list(map(json.loads, values)), object)
             predictions.fill(rows, Predictions(ranked[..., 0], ranked[..., 1], unread=np.transpose(unread)))
@@ -119,18 +120,14 @@ class Classifier(HubAnswerer):
     def reachable(self) -> list[str]:
         return [label for _, label in sorted(self.model.config.id2label.items())]
 
-    def width(self, request: Request) -> int:
-        return min(request.top_k, len(label_places(self.reachable(), request.among)))
-
     def rank(self, photo: Image.Image, questions: Sequence[str], request: Request) -> list[Ranked]:
-        labels = self.reachable()
-        places = label_places(labels, request.among)
+        allowed = label_places(self.reachable(), request.among)
         inputs = self.inputs(images=[photo] * len(questions), text=list(questions), truncation=True)
         with torch.random.fork_rng(devices=[]):  # ViLT shuffles its patches.
             logits = self.model(**inputs).logits
-        logits = logits[:, places].float()
-        best = best_first(logits, min(request.top_k, len(places)))
-        names = request.among or labels
+        logits = logits[:, list(allowed)].float()
+        best = best_first(logits, request.top_k)
+        names = list(allowed.values())
         return [
             [(names[index], score) for index, score in zip(indices, scores, strict=True)]
             for indices, scores in zip(best.tolist(), logits.gather(1, best).sigmoid().tolist(), strict=True)
@@ -151,17 +148,16 @@ def tidy_answer(text: str) -> str:
 class Generator(HubAnswerer):
     """Decodes greedily. The confidence is the probability of the whole answer, and is not calibrated."""
 
-    def __init__(self, name: str, identity: str, model: Any, processor: Any):
-        super().__init__(name, identity, model, processor)
-        ends = self.end_tokens()
-        self.ends = [ends] if isinstance(ends, int) else list(ends)
-        if not model.config.is_encoder_decoder and model.config.model_type != "blip":
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        ends = self.model.generation_config.eos_token_id or self.tokenizer.eos_token_id
+        if self.model.config.model_type == "blip":
+            ends = self.model.config.text_config.sep_token_id
+        elif not self.model.config.is_encoder_decoder:
             self.tokenizer.padding_side = "left"  # The answer goes on from the prompt's last token.
             self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
             self.max_tokens //= 2  # The photo and the answer need positions too.
-
-    def end_tokens(self) -> int | list[int]:
-        return self.model.generation_config.eos_token_id or self.tokenizer.eos_token_id
+        self.ends = [ends] if isinstance(ends, int) else list(ends)
 
     def prompted(self, photo: Image.Image, questions: Sequence[str]) -> Any:
         prompt = PROMPTS.get(self.model.config.model_type, "{}")
@@ -212,9 +208,6 @@ class Generator(HubAnswerer):
 
 
 class Blip(Generator):
-    def end_tokens(self) -> int:
-        return self.model.config.text_config.sep_token_id
-
     def generate(self, inputs: Any, **options: Any) -> Any:
         # In Transformers, BLIP's decoder attends to padding, so a longer question would change the others' answers.
         padding = (1 - inputs["attention_mask"][:, None, None].to(self.model.dtype)) * torch.finfo(self.model.dtype).min
@@ -264,11 +257,7 @@ def _encoding_once(encoder: nn.Module, copies: int) -> Iterator[None]:
         return value[: len(value) // copies] if isinstance(value, Tensor) else value
 
     def repeated(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return torch.cat([value] * copies)
-        if isinstance(value, dict):
-            return type(value)(**{name: repeated(item) for name, item in value.items()})
-        return type(value)(map(repeated, value)) if isinstance(value, tuple | list) else value
+        return recursively_apply(lambda tensor: torch.cat([tensor] * copies), value)
 
     if hasattr(encoder, "generate"):  # None was found, and `get_encoder` gave the whole model.
         yield

@@ -4,7 +4,7 @@ import base64
 import re
 import secrets
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Annotated, TypeVar
 
 import anyio
@@ -65,9 +65,9 @@ class Service:
         return Starlette(
             routes=[
                 Route("/", self.page),
-                Route("/answer", self._posted(_HubBody, self.answer), methods=["POST"]),
-                Route("/page/photo", self._posted(_PageBody, self.preview), methods=["POST"]),
-                Route("/page/answers", self._posted(_PageBody, self.panels), methods=["POST"]),
+                self._post("/answer", _HubBody, self.answer),
+                self._post("/page/photo", _PageBody, self.preview),
+                self._post("/page/answers", _PageBody, self.panels),
             ],
             # Other names for this address are how another site's page would reach it.
             middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])],
@@ -110,7 +110,7 @@ class Service:
         panels = list(zip(replies(questions, found, self.min_confidence), views, strict=True))
         return render_page("answers.html", panels=panels, remarks=remarks, calibrated=found.calibrated)
 
-    def _posted(self, form: type[Body], work: Callable[[Body], object]) -> Callable[[HttpRequest], Awaitable[Response]]:
+    def _post(self, path: str, form: type[Body], work: Callable[[Body], object]) -> Route:
         def in_turn(content: bytearray) -> object:
             try:
                 body = msgspec.json.decode(content, type=form)
@@ -128,7 +128,7 @@ class Service:
             except (UpdnError, ClientDisconnect) as error:
                 raise HTTPException(400, str(error)) from None
 
-        return endpoint
+        return Route(path, endpoint, methods=["POST"])
 
 
 async def _content(request: HttpRequest) -> bytearray:

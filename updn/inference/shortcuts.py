@@ -2,9 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -233,18 +234,6 @@ def _gru_outside_autocast(gru: nn.GRU, inputs: Tensor, hx: Tensor | None = None)
 
 
 @contextmanager
-def replaced(module: nn.Module, name: str, method: Callable[..., object]) -> Iterator[None]:
-    """Give one module another method for a while."""
-    before = {name: vars(module)[name]} if name in vars(module) else {}
-    vars(module)[name] = method
-    try:
-        yield
-    finally:
-        del vars(module)[name]
-        vars(module).update(before)
-
-
-@contextmanager
 def device_optimizations(model: nn.Module, device: torch.device, shortcuts: bool = True) -> Iterator[None]:
     """Switch in the CPU's shortcuts, or TF32 and a full-precision GRU on a GPU. The model is plain again afterwards."""
     with ExitStack() as stack:
@@ -256,16 +245,14 @@ def device_optimizations(model: nn.Module, device: torch.device, shortcuts: bool
         for module in model.modules():
             for plain, fast in stand_ins.items():
                 if getattr(type(module), plain.__name__, None) is plain and getattr(module, "takes_segments", True):
-                    stack.enter_context(replaced(module, plain.__name__, partial(fast, module)))
+                    stack.enter_context(patch.object(module, plain.__name__, partial(fast, module)))
         yield
 
 
-@contextmanager
-def computing(device: torch.device, precision: str, shortcuts: bool = True) -> Iterator[None]:
+def computing(device: torch.device, precision: str, shortcuts: bool = True) -> AbstractContextManager:
     """The context of a forward pass."""
-    with ExitStack() as stack:
-        if precision != "fp32":  # A CUDA graph can't hold casts that outlive it.
-            stack.enter_context(torch.autocast(device.type, DTYPES[precision], cache_enabled=device.type != "cuda"))
-        elif shortcuts and device.type == "cpu" and torch.backends.mkldnn.is_available():
-            stack.enter_context(OneDnnLinear())
-        yield
+    if precision != "fp32":  # A CUDA graph can't hold casts that outlive it.
+        return torch.autocast(device.type, DTYPES[precision], cache_enabled=device.type != "cuda")
+    if shortcuts and device.type == "cpu" and torch.backends.mkldnn.is_available():
+        return OneDnnLinear()
+    return nullcontext()

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,9 @@ from updn.data.predictions import Attention, Predictions
 from updn.devices import memory_advice, resolve_precision
 from updn.factory.creation import load_model
 from updn.factory.fine_tuning import with_new_answers
-from updn.inference.answerer import Answerer, Request, label_places, rows_by_image, usable
+from updn.inference.answerer import Answerer, Request, label_places, usable
 from updn.inference.shortcuts import computing, device_optimizations
+from updn.metrics.accuracy import rows_by_label
 from updn.metrics.normalization import fold_answer
 from updn.modeling.base import VqaModel
 from updn.modeling.inputs import VqaOutput
@@ -52,7 +54,7 @@ def inference(model: VqaModel, precision: str) -> Iterator[None]:
 
 
 def _batches(items: np.ndarray, size: int) -> list[np.ndarray]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
+    return np.split(items, range(size, len(items), size))
 
 
 def embed_wordings(model: VqaModel, texts: Wordings, wordings: np.ndarray, precision: str) -> Tensor:
@@ -61,36 +63,32 @@ def embed_wordings(model: VqaModel, texts: Wordings, wordings: np.ndarray, preci
         return torch.cat([model.embed_question(**texts.text(batch)) for batch in _batches(wordings, _BATCH)])
 
 
-def embed(model: VqaModel, processor: UpdnProcessor, texts: Sequence[str], precision: str) -> np.ndarray:
-    """The encoder's own embedding of each text."""
-    distinct = Wordings(texts, processor, model.device)
-    return embed_wordings(model, distinct, np.arange(distinct.count), precision).float().cpu().numpy()[distinct.wording]
-
-
 def rank(
     model: VqaModel,
     examples: Examples,
     precision: str,
     top_k: int = 5,
-    among: Sequence[int] | None = None,
+    among: dict[int, str] | None = None,
     progress: str | None = None,
     attention: bool = False,
     as_logits: bool = False,
 ) -> Predictions:
-    """The model's best answers to each question, `among` some if given.
+    """The model's best answers to each question.
 
     The result is the same for any number of processes, and all of them get it.
 
     Args:
+        among: The only answers allowed, by their places in the model's list, as they are to be spelled.
         attention: Also tell where the model looked. The regions must come with their boxes.
         as_logits: Give logits in place of confidence.
     """
     state = processes()
     labels = np.array(model.config.answer_list, dtype=object)
-    allowed = None if among is None else torch.tensor(among, device=model.device)
-    predictions = Predictions.blank(
-        len(examples), min(top_k, len(labels if among is None else among)), model.config.calibration is not None
-    )
+    allowed = None
+    if among:
+        allowed = torch.tensor(list(among), device=model.device)
+        labels[list(among)] = list(among.values())
+    predictions = Predictions.blank(len(examples), min(top_k, len(among or labels)), bool(model.config.calibration))
     unread = np.stack([examples.cut, examples.unknown], 1)
     chunks = _batches(np.argsort(examples.image, kind="stable"), _CHUNK)[state.process_index :: state.num_processes]
     hidden = None if progress and state.is_main_process else True
@@ -144,16 +142,15 @@ _PHOTOS_AT_ONCE = 128
 class PhotoExamples(Examples):
     """Questions about photos that were just extracted, and are in no store. It is its own source of regions."""
 
+    resident = True  # So no threads gather batches ahead.
+
     def __init__(
-        self, questions: pa.ChunkedArray, photos: Sequence[tuple[Regions, list[int]]], processor: UpdnProcessor
+        self, questions: pa.ChunkedArray, photos: Sequence[tuple[Regions, np.ndarray]], processor: UpdnProcessor
     ):
         Wordings.__init__(self, questions, processor, processor.device)
         self.regions: Any = self
         self.image = np.repeat(np.arange(len(photos)), [len(rows) for _, rows in photos])
         self._features, self._boxes = (np.stack(part) for part in zip(*(found for found, _ in photos), strict=True))
-
-    def workers(self, asked: int | None = None) -> int:
-        return 0
 
     def gather(self, rows: np.ndarray) -> dict[str, Tensor]:
         images, index = np.unique(rows, return_inverse=True)
@@ -171,7 +168,6 @@ class UpdnAnswerer(Answerer):
         self.coco_pretrained = model.config.coco_pretrained
         self._run = RunFolder(name)
         self.precision = resolve_precision(precision or self._run.scoring_precision, device)
-        self._regions: RegionSource | None = None
         self._opened: tuple[DataInputs, set[str], FeatureStore] | None = None
 
     @property
@@ -188,23 +184,40 @@ class UpdnAnswerer(Answerer):
         return self.model.config.answer_list
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        return embed(self.model, self.processor, texts, self.precision)
+        distinct = Wordings(texts, self.processor, self.model.device)
+        embeddings = embed_wordings(self.model, distinct, np.arange(distinct.count), self.precision)
+        return embeddings.float().cpu().numpy()[distinct.wording]
 
     def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Predictions:  # noqa: B008
         model = self.model
         if request.among:
             known = set(map(fold_answer, self.reachable()))
-            if new := [answer for answer in request.among if fold_answer(answer) not in known]:
-                model = with_new_answers(model, self.processor, new)
-        labels = model.config.answer_list
-        among = label_places(labels, request.among)
+            new = [answer for answer in request.among if fold_answer(answer) not in known]
+            model = with_new_answers(model, self.processor, new)
+        among = label_places(model.config.answer_list, request.among)
+        ranking = partial(rank, model, top_k=request.top_k, among=among, attention=request.attention)
         predictions = Predictions.blank(len(questions), min(request.top_k, len(among)), bool(model.config.calibration))
-        for rows, examples, precision, progress in self._examples(questions, images, request, predictions.faults):
-            found = rank(model, examples, precision, request.top_k, among, progress, request.attention)
-            predictions.fill(rows, found)
-        if request.among:  # In the user's own spelling.
-            spelled = {labels[place]: answer for place, answer in zip(among, request.among, strict=True)}
-            predictions.ranked[:] = np.frompyfunc(lambda label: spelled.get(label, ""), 1, 1)(predictions.ranked)
+        ids = rows_by_label(questions["image_id"])
+        store = self._store(images, ids) if isinstance(images, DataInputs) else None
+
+        if store is None:
+            extracted = stream_regions(self.processor.extractor, images.photos(ids))
+            found = usable(extracted, ids, images, predictions.faults, request.progress)
+            while photos := list(itertools.islice(found, _PHOTOS_AT_ONCE)):
+                rows = np.concatenate([its_rows for _, its_rows in photos])
+                examples: Examples = PhotoExamples(questions["question"].take(rows), photos, self.processor)
+                # For one photo's questions, casting the weights takes longer than it saves.
+                predictions.fill(rows, ranking(examples, self.precision if len(ids) > 1 else "fp32"))
+            return predictions
+
+        if images.skip_bad:
+            for image in itertools.compress(ids, store.rows(ids) < 0):
+                predictions.faults.update(dict.fromkeys(ids[image], store.why_missing(image)))
+        rows = np.delete(np.arange(len(questions)), list(predictions.faults))
+        if len(rows):
+            regions = RegionSource(store, model.device, model.uses_boxes or request.attention)
+            examples = Examples(questions.take(rows), self.processor, regions)
+            predictions.fill(rows, ranking(examples, self.precision, progress=request.progress))
         return predictions
 
     def _store(self, inputs: DataInputs, ids: Collection[str]) -> FeatureStore | None:
@@ -215,29 +228,3 @@ class UpdnAnswerer(Answerer):
             except NothingReadable:
                 return None
         return self._opened[2]
-
-    def _examples(
-        self, questions: pa.Table, images: Images, request: Request, faults: dict[int, str]
-    ) -> Iterator[tuple[Any, Examples, str, str | None]]:
-        """Rows that have an image, with their examples, their precision and the label of their progress bar."""
-        ids = rows_by_image(questions)
-        store = self._store(images, ids) if isinstance(images, DataInputs) else None
-        if store is None:
-            extracted = stream_regions(self.processor.extractor, images.photos(ids))
-            found = usable(extracted, ids, images, faults, request.progress)
-            while photos := list(itertools.islice(found, _PHOTOS_AT_ONCE)):
-                rows = [row for _, its_rows in photos for row in its_rows]
-                examples = PhotoExamples(questions["question"].take(rows), photos, self.processor)
-                # For one photo's questions, casting the weights takes longer than it saves.
-                yield rows, examples, self.precision if len(ids) > 1 else "fp32", None
-            return
-        if images.skip_bad:
-            for image in itertools.compress(ids, store.rows(ids) < 0):
-                faults.update(dict.fromkeys(ids[image], store.why_missing(image)))
-        boxes = self.model.uses_boxes or request.attention
-        if self._regions is None or self._regions.store is not store or self._regions.boxes != boxes:
-            self._regions = RegionSource(store, self.model.device, boxes)
-        kept = np.delete(np.arange(len(questions)), list(faults))
-        if len(kept):
-            table = questions.take(kept) if faults else questions
-            yield kept, Examples(table, self.processor, self._regions), self.precision, request.progress

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from updn.errors import brief
 from updn.factory.fine_tuning import assign_weight
 from updn.factory.plugins import class_error
-from updn.inference.shortcuts import computing, device_optimizations, replaced
+from updn.inference.shortcuts import computing, device_optimizations
 from updn.modeling.base import VqaModel
 from updn.training.feed import Feed, Part
 from updn.training.objectives.base import Batch, Objective
@@ -219,7 +220,8 @@ class Step:
                 )
                 if compiling:  # Only while capturing: a replay runs no Python, and scoring has other shapes.
                     torch.compiler.reset()
-                    stack.enter_context(replaced(compiled, "forward", torch.compile(compiled.forward, dynamic=False)))
+                    forward = torch.compile(compiled.forward, dynamic=False)
+                    stack.enter_context(patch.object(compiled, "forward", forward))
                 try:
                     self._graphs[phase] = capture(lambda: self._work(self._rows, {}, phase))
                     return

@@ -63,7 +63,7 @@ class Fixed(nn.Module):
 def two_questions(progress=0.0, phase=None, labels=(LABELS, LABELS), real=(True, True)):
     """Two questions of the second type, about two images."""
     inputs = {"input_ids": torch.arange(2), "visual_feats": torch.ones(2, 5, 4)}
-    parts = [labels, [1] * len(labels), range(len(labels)), real, [1.0, -1.0, 0.0], [0, 0, 2], progress]
+    parts = [labels, [1] * len(labels), range(len(labels)), real, [0, 0, 2], progress]
     return Batch(inputs, *map(torch.tensor, parts), phase)
 
 

@@ -127,7 +127,7 @@ def test_a_replayed_step_equals_the_eager_one_and_follows_the_phase(parts, monke
         part = eager.feed.part(np.array_split(np.arange(60), [32])[number % 2], 32)
         assert graphed(part, number) == eager(part, number)
     assert len(captures) == 2
-    torch.testing.assert_close(graphed.state_dict(), eager.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(graphed.updater.state_dict(), eager.updater.state_dict(), atol=0, rtol=0)
 
 
 def test_a_failed_capture_goes_on_eagerly_and_says_so(parts, monkeypatch, caplog):

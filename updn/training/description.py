@@ -13,7 +13,6 @@ import torch
 import xxhash
 
 from updn.data.files import list_files
-from updn.data.split import Split
 from updn.errors import UpdnError
 from updn.factory.plugins import is_plugin, load_plugin, plugin_hashes
 from updn.metrics.results import DataSource
@@ -76,12 +75,8 @@ def hashed(digest: object) -> dict[str, object] | None:
     return {"hash": digest} if digest else None
 
 
-def data_source(source: str | Path, split: Split | None = None) -> DataSource:
-    on_hub = "/" in str(source) and not local_path(source)
-    found: DataSource = {"name": public_name(source), "hub": on_hub}
-    if split is not None:
-        found["hash"] = split.hash
-    return found
+def data_source(source: str | Path) -> DataSource:
+    return {"name": public_name(source), "hub": "/" in str(source) and not local_path(source)}
 
 
 def train_command(options: dict[str, Any]) -> str:

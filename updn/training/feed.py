@@ -15,7 +15,6 @@ from updn.data.vocabulary import SoftTargets
 from updn.errors import UpdnError
 from updn.inference.updn_answerer import embed_wordings, inference
 from updn.metrics.accuracy import References, categories, told_answer_types
-from updn.metrics.normalization import fold_answer
 from updn.metrics.results import ANSWER_TYPES
 from updn.modeling.base import VqaModel
 from updn.modeling.processor import UpdnProcessor
@@ -44,8 +43,6 @@ class Feed:
         self.fixed = fixed
         self.types = categories(examples.table["question_type"])[1]
         self.answers = model.config.answer_list
-        signs = [{"yes": 1.0, "no": -1.0}.get(fold_answer(answer), 0.0) for answer in self.answers]
-        self._yes_or_no = torch.tensor(signs, device=self.device)
         kinds = told_answer_types([[answer] for answer in self.answers]).to_pylist()
         self._kinds = torch.tensor([ANSWER_TYPES.index(kind) for kind in kinds], device=self.device)
         columns = examples.wording, examples.image, self.types
@@ -92,7 +89,7 @@ class Feed:
             inputs["question_embeds"] = self._embeddings[wordings]
         labels = torch.zeros(len(rows), len(self.answers), device=self.device)
         labels.scatter_reduce_(1, self._target_ids[rows], self._target_scores[rows], "amax")
-        return Batch(inputs, labels, types, images, rows >= 0, self._yes_or_no, self._kinds, progress, phase)
+        return Batch(inputs, labels, types, images, rows >= 0, self._kinds, progress, phase)
 
 
 def _padded(targets: SoftTargets) -> tuple[np.ndarray, np.ndarray]:

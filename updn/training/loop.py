@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TypedDict
 
@@ -59,7 +59,7 @@ def fit(step: Step, run: RunFolder, workers: int, measure: Callable[[], dict[str
     def checkpoint() -> float:
         if not torch.nn.utils.get_total_norm(step.updater.weights).isfinite():
             raise _not_finite(progress["step"])
-        on_main(lambda: run.save_checkpoint(step.state_dict() | {"progress": progress}))
+        on_main(lambda: run.save_checkpoint(step.updater.state_dict() | {"progress": progress}))
         return time.monotonic()
 
     hidden = None if accelerator.is_main_process else True
@@ -116,7 +116,7 @@ def _resume(step: Step, run: RunFolder) -> _Progress:
     if not state:
         return {"step": 0, "loss": 0.0, "seconds": 0.0, "curve": []}
     try:
-        step.load_state_dict(state)
+        step.updater.load_state_dict(state)
     except RuntimeError as error:
         raise UpdnError(
             f"{run.checkpoint} does not fit this run ({brief(error)}). Delete it to start afresh."
@@ -136,11 +136,9 @@ def _not_finite(step: int) -> UpdnError:
 def _stop_requests() -> Iterator[threading.Event]:
     """Turn Ctrl-C and SIGTERM into a flag, so that the step can finish and a checkpoint be saved."""
     requested = threading.Event()
-    can_listen = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM) if can_listen else ()
-    before = {number: signal.signal(number, lambda *_: requested.set()) for number in signals}
-    try:
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.SIGINT, signal.SIGTERM:
+                before = signal.signal(number, lambda *_: requested.set())
+                stack.callback(signal.signal, number, before)
         yield requested
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

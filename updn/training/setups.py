@@ -15,7 +15,6 @@ import xxhash
 from accelerate import Accelerator
 from accelerate.utils import set_seed
 
-from updn.configuration.base import VqaConfig
 from updn.configuration.origin import Origin
 from updn.configuration.variants import VARIANTS, Variant
 from updn.data.batches import Examples, image_rows
@@ -44,13 +43,12 @@ from updn.runs.record import WordVectors
 from updn.training.arguments import Settings
 from updn.training.feed import Feed
 from updn.training.loop import Curve, fit
-from updn.training.objectives.base import Objective, make_objective
+from updn.training.objectives.base import make_objective
 from updn.training.recipes import Recipe, named_recipe
 from updn.training.step import AnswerTie, Loss, Step
 
 logger = logging.getLogger(__name__)
 
-Saved = tuple[VqaModel, UpdnProcessor]
 Kept = dict[str, str | None]  # Each answer, with the answer of the fine-tuned model whose weights it keeps, if any.
 STARTING_BIASES = ("prior", "flat", "zero")
 
@@ -89,21 +87,43 @@ def word_vectors(source: str | None, words: list[str], answers: list[str], frequ
 
 
 class Setup:
-    """For the variants that are fitted by gradients. `saved` is the model to fine-tune, if there is one."""
+    """For the variants that are fitted by gradients. A mistake in the settings shows before any data is read."""
 
-    def __init__(
-        self, settings: Settings, variant: Variant, objective: Objective, saved: Saved | None, store: FeatureStore
-    ):
+    saved: VqaModel | None = None  # The model to fine-tune,
+    saved_processor: UpdnProcessor | None = None  # and its processor.
+
+    def __init__(self, settings: Settings):
         self.settings = settings
-        self.variant = variant
-        self.objective = objective
-        self.saved = saved
+        self.objective = make_objective(settings.objective, settings.objective_set)
+        variant = resolve_variant(settings.variant) if settings.variant else None
+        if settings.init:
+            if Path(settings.init).expanduser().resolve() == Path(str(settings.output)).expanduser().resolve():
+                raise UpdnError("--output must not be the model that --init fine-tunes.")
+            self.saved, self.saved_processor = load_model(settings.init, settings.trust_remote_code)
+            name = str(self.saved.config.variant)
+            if variant and variant.name != name:
+                raise UpdnError(f"--init names a {name} model, so --variant can't be {variant.name}.")
+            plugin = Variant(name, "plugin", f"{name.rpartition(':')[2]}, a plug-in", built=type(self.saved))
+            variant = VARIANTS.get(name, plugin)
+        if variant:
+            self._choose(variant)
+
+    def use_store(self, store: FeatureStore) -> None:
+        """Its features decide the variant, if the settings name none."""
         self.store = store
-        self.config = _chosen_config(settings, variant, saved)
+        if not (self.settings.variant or self.saved):
+            self._choose(VARIANTS[default_variant(store.origin)])
+
+    def _choose(self, variant: Variant) -> None:
+        self.variant = variant
+        base = self.saved.config.to_dict() if self.saved else variant.fields
+        self.config = make_config(
+            variant.model_class.config_class, base, self.settings.set
+        )  # Before it meets the data.
         self.family = family_of(self.config)
         self.head = head_setup(self.config)
         # The Hub name or path of the checkpoint that it starts from.
-        self.base_model = settings.init or self.family.base_model(self.config)
+        self.base_model = self.settings.init or self.family.base_model(self.config)
 
     def recipe(self, questions: int) -> Recipe:
         """The recipe that the settings name, for this many questions, without the user's changes."""
@@ -126,7 +146,7 @@ class Setup:
         self.processor.bundle = (str(self.store.path), {})
         if self.model.uses_boxes and not self.store.has_boxes:
             raise UpdnError(f"This model needs the regions' boxes, and {self.store.path} was imported without them.")
-        self.head.read_texts(self.model, self.processor, words, self.saved and self.saved[1])
+        self.head.read_texts(self.model, self.processor, words, self.saved_processor)
         self._load_vectors()
         self._start_bias(answers)
         self.model.config.estimates_accuracy = self.objective.estimates_accuracy
@@ -161,14 +181,14 @@ class Setup:
         taken = set(kept.values())
         return kept | {answer: answer for answer in old if answer not in taken}
 
-    def _model(self, train: Split, recipe: Recipe, answers: Kept, words: list[str]) -> Saved:
+    def _model(self, train: Split, recipe: Recipe, answers: Kept, words: list[str]) -> tuple[VqaModel, UpdnProcessor]:
         """A new model of the variant, or the saved one moved to these answers and words."""
         fields: dict[str, Any] = dict(self.settings.set)
-        encoder = getattr(self.saved[0], "encoder", None) if self.saved else None
+        encoder = getattr(self.saved, "encoder", None)
         if recipe.max_question_length and getattr(encoder, "positions", None) is None:  # A table of them can't grow.
             fields.setdefault("max_question_length", recipe.max_question_length)
-        if self.saved:
-            return retarget(*self.saved, answers, words, fields)
+        if self.saved and self.saved_processor:
+            return retarget(self.saved, self.saved_processor, answers, words, fields)
         if self.vectors.answers is not None:
             fields.setdefault("embedding_size", self.vectors.answers.shape[1])
         images = np.unique(image_rows(train.table, self.store)).tolist()
@@ -176,7 +196,7 @@ class Setup:
 
     def _load_vectors(self) -> None:
         tokenizer = self.processor.tokenizer
-        known = self.saved[1].tokenizer.get_vocab() if self.saved else {}
+        known = self.saved_processor.tokenizer.get_vocab() if self.saved_processor else {}
         new = [word for word in self.vectors.words if word not in known]
         if not new:
             return
@@ -228,34 +248,8 @@ class Setup:
         return None if meanings is None else AnswerTie(model.answer_layer, meanings.cpu())
 
 
-def _chosen_config(settings: Settings, variant: Variant, saved: Saved | None) -> VqaConfig:
-    """The config before it has met the data."""
-    base = saved[0].config.to_dict() if saved else variant.fields
-    return make_config(variant.model_class.config_class, base, settings.set)
-
-
 def default_variant(origin: Origin) -> str:
     if "shared" in origin:
         return "grounded"
     logger.info("Training sbert, the best variant for features that have no shared image-text space.")
     return "sbert"
-
-
-def choose_setup(settings: Settings, open_store: Callable[[UpdnProcessor | None], FeatureStore]) -> Setup:
-    """`open_store` gets the processor of the model to fine-tune. A mistake in the settings shows before that."""
-    objective = make_objective(settings.objective, settings.objective_set)
-    variant = resolve_variant(settings.variant) if settings.variant else None
-    saved = None
-    if settings.init:
-        if Path(settings.init).expanduser().resolve() == Path(str(settings.output)).expanduser().resolve():
-            raise UpdnError("--output must not be the model that --init fine-tunes.")
-        saved = load_model(settings.init, settings.trust_remote_code)
-        name = str(saved[0].config.variant)
-        if variant and variant.name != name:
-            raise UpdnError(f"--init names a {name} model, so --variant can't be {variant.name}.")
-        plugin = Variant(name, "plugin", f"{name.rpartition(':')[2]}, a plug-in", built=type(saved[0]))
-        variant = VARIANTS.get(name, plugin)
-    if variant:
-        _chosen_config(settings, variant, saved)
-    store = open_store(saved and saved[1])
-    return Setup(settings, variant or VARIANTS[default_variant(store.origin)], objective, saved, store)

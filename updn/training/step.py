@@ -3,7 +3,7 @@
 import logging
 import math
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -29,77 +29,6 @@ _WARM_UP_STEPS = 3
 _TIE_GAIN = 6  # How fast the shared term learns, against an answer's own row.
 _FIRST_SCALE = 2.0**10  # Of the loss in fp16.
 _SCALE_GROWTH = 2 ** (1 / 1000)  # It doubles in 1,000 good steps.
-
-
-class Updater:
-    """The optimizer, with its schedule, clipping and, in fp16, loss scaling."""
-
-    def __init__(
-        self,
-        weights: list[Tensor],
-        pretrained: Iterable[Tensor],
-        unclipped: Iterable[Tensor],
-        recipe: Recipe,
-        fp16: bool,
-    ):
-        self.weights = weights
-        self.clip = recipe.clip
-        self.fp16 = fp16
-        self._unclipped = set(unclipped)
-        device = weights[0].device
-        self.scale = torch.tensor(_FIRST_SCALE if fp16 else 1.0, device=device)
-        on_gpu = device.type == "cuda"
-        slow = set(pretrained)
-        groups: list[dict[str, Any]] = []
-        for is_slow, share in (False, 1), (True, recipe.pretrained_rate):
-            members = [weight for weight in weights if (weight in slow) == is_slow]
-            if members:
-                rate = torch.zeros((), device=device) if on_gpu else 0.0  # A graph reads the rate from the device.
-                groups.append({"params": members, "full_rate": recipe.learning_rate * share, "lr": rate})
-        options: dict[str, Any] = {"weight_decay": recipe.weight_decay, "capturable": on_gpu}
-        self.fused = recipe.optimizer == "adamw" and device.type in ("cpu", "cuda")
-        kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adamax  # PyTorch has no fused Adamax.
-        options["fused" if self.fused else "foreach"] = device.type != "mps"
-        self.optimizer: Any = kind(groups, **options)
-
-    def set_rate(self, share: float) -> None:
-        for group in self.optimizer.param_groups:
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(group["full_rate"] * share)
-            else:
-                group["lr"] = group["full_rate"] * share
-
-    def __call__(self, loss: Tensor) -> Tensor:
-        """Update the weights. Returns the loss, made NaN if training can't go on."""
-        (loss * self.scale).backward()
-        grads = {weight: weight.grad for weight in self.weights if weight.grad is not None}
-        norm = nn.utils.get_total_norm([grad for weight, grad in grads.items() if weight not in self._unclipped])
-        excess = ((norm / self.scale + 1e-6) / self.clip).clamp(min=1)
-        for weight in self._unclipped & grads.keys():
-            grads[weight].mul_(excess)
-        overflowed = ~norm.isfinite()
-        if self.fused:  # The kernel divides as it goes, and changes nothing in a step that overflowed.
-            self.optimizer.grad_scale, self.optimizer.found_inf = excess * self.scale, overflowed.float()
-        else:
-            for grad in grads.values():
-                grad.div_(excess * self.scale).nan_to_num_(0, 0, 0)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        if self.fp16:  # An overflow only lowers the scale, for as long as that can help.
-            self.scale.copy_(torch.where(overflowed, self.scale / 2, self.scale * _SCALE_GROWTH))
-            overflowed = self.scale < 2.0**-10
-        return loss.detach().masked_fill(overflowed, torch.nan)
-
-    def tensors(self) -> list[Tensor]:
-        """All that a step changes besides the weights."""
-        return [self.scale, *(value for state in self.optimizer.state.values() for value in state.values())]
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"optimizer": {"state": self.optimizer.state_dict()["state"]}, "scale": self.scale}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["optimizer"]["state"]})
-        self.scale.copy_(state.get("scale", self.scale))
 
 
 class AnswerTie(nn.Module):
@@ -147,6 +76,76 @@ class Loss(nn.Module):
         return each.float().where(batch.real, 0).sum()
 
 
+class Updater:
+    """The optimizer, with its schedule, clipping and, in fp16, loss scaling."""
+
+    def __init__(self, module: Loss, recipe: Recipe, fp16: bool):
+        self.module = module
+        self.weights: list[Tensor] = [weight for weight in module.parameters() if weight.requires_grad]
+        self.clip = recipe.clip
+        self.fp16 = fp16
+        self._unclipped = set(module.objective.unclipped(module.model))
+        device = self.weights[0].device
+        self.scale = torch.tensor(_FIRST_SCALE if fp16 else 1.0, device=device)
+        on_gpu = device.type == "cuda"
+        slow = set(module.model.pretrained_parameters())
+        groups: list[dict[str, Any]] = []
+        for is_slow, share in (False, 1), (True, recipe.pretrained_rate):
+            members = [weight for weight in self.weights if (weight in slow) == is_slow]
+            if members:
+                rate = torch.zeros((), device=device) if on_gpu else 0.0  # A graph reads the rate from the device.
+                groups.append({"params": members, "full_rate": recipe.learning_rate * share, "lr": rate})
+        options: dict[str, Any] = {"weight_decay": recipe.weight_decay, "capturable": on_gpu}
+        self.fused = recipe.optimizer == "adamw" and device.type in ("cpu", "cuda")
+        kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adamax  # PyTorch has no fused Adamax.
+        options["fused" if self.fused else "foreach"] = device.type != "mps"
+        self.optimizer: Any = kind(groups, **options)
+
+    def set_rate(self, share: float) -> None:
+        for group in self.optimizer.param_groups:
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(group["full_rate"] * share)
+            else:
+                group["lr"] = group["full_rate"] * share
+
+    def __call__(self, loss: Tensor) -> Tensor:
+        """Update the weights. Returns the loss, made NaN if training can't go on."""
+        (loss * self.scale).backward()
+        grads = {weight: weight.grad for weight in self.weights if weight.grad is not None}
+        norm = nn.utils.get_total_norm([grad for weight, grad in grads.items() if weight not in self._unclipped])
+        excess = ((norm / self.scale + 1e-6) / self.clip).clamp(min=1)
+        for weight in self._unclipped & grads.keys():
+            grads[weight].mul_(excess)
+        overflowed = ~norm.isfinite()
+        if self.fused:  # The kernel divides as it goes, and changes nothing in a step that overflowed.
+            self.optimizer.grad_scale, self.optimizer.found_inf = excess * self.scale, overflowed.float()
+        else:
+            for grad in grads.values():
+                grad.div_(excess * self.scale).nan_to_num_(0, 0, 0)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        if self.fp16:  # An overflow only lowers the scale, for as long as that can help.
+            self.scale.copy_(torch.where(overflowed, self.scale / 2, self.scale * _SCALE_GROWTH))
+            overflowed = self.scale < 2.0**-10
+        return loss.detach().masked_fill(overflowed, torch.nan)
+
+    def tensors(self) -> list[Tensor]:
+        """All that a step changes."""
+        moments = [value for state in self.optimizer.state.values() for value in state.values()]
+        return [*self.weights, *self.module.buffers(), self.scale, *moments]
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint holds, besides the progress."""
+        frozen = {name for name, weight in self.module.named_parameters() if not weight.requires_grad}
+        weights = {name: value for name, value in self.module.state_dict().items() if name not in frozen}
+        return {"weights": weights, "optimizer": {"state": self.optimizer.state_dict()["state"]}, "scale": self.scale}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.module.load_state_dict(state["weights"], strict=False)
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["optimizer"]["state"]})
+        self.scale.copy_(state.get("scale", self.scale))
+
+
 class Step:
     """Everything that changes between steps is a tensor that is filled in place, so a CUDA graph can replay it."""
 
@@ -160,9 +159,7 @@ class Step:
         self.loss = loss.to(feed.device).train()
         self.per_epoch = math.ceil(len(feed.examples) / recipe.batch_size)
         self.count = self.per_epoch * recipe.epochs
-        weights: list[Tensor] = [weight for weight in loss.parameters() if weight.requires_grad]
-        unclipped = loss.objective.unclipped(loss.model)
-        self.updater = Updater(weights, loss.model.pretrained_parameters(), unclipped, recipe, precision == "fp16")
+        self.updater = Updater(loss, recipe, precision == "fp16")
         self._shared = (
             accelerator.prepare_model(loss, device_placement=False) if accelerator.num_processes > 1 else loss
         )
@@ -214,10 +211,7 @@ class Step:
         recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())  # Those can't be compiled.
         compiled: Any = getattr(model, "head", model) if recurrent else model
         for compiling in (True, False) if self.count >= COMPILE_FROM else (False,):
-            with ExitStack() as stack:
-                stack.enter_context(
-                    undone(lambda: [*self.updater.weights, *self.loss.buffers(), *self.updater.tensors()])
-                )
+            with undone(self.updater.tensors), ExitStack() as stack:
                 if compiling:  # Only while capturing: a replay runs no Python, and scoring has other shapes.
                     torch.compiler.reset()
                     forward = torch.compile(compiled.forward, dynamic=False)
@@ -236,15 +230,6 @@ class Step:
         torch.default_generator.manual_seed(value)
         if self.device.type in ("cuda", "mps"):
             torch.get_device_module(self.device).manual_seed(value)
-
-    def state_dict(self) -> dict[str, Any]:
-        frozen = {name for name, weight in self.loss.named_parameters() if not weight.requires_grad}
-        weights = {name: value for name, value in self.loss.state_dict().items() if name not in frozen}
-        return {"weights": weights} | self.updater.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.loss.load_state_dict(state["weights"], strict=False)
-        self.updater.load_state_dict(state)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from updn.data.batches import Examples, RegionSource
 from updn.data.features.store import FeatureStore
 from updn.data.inputs import DataInputs
-from updn.data.predictions import Predictions, write_predictions
+from updn.data.predictions import write_predictions
 from updn.data.split import HOLDOUT, Split, with_fields
 from updn.data.training_splits import TRAIN, hold_out, holdout_images, read_run_splits
 from updn.devices import memory_advice, resolve_device, resolve_precision
@@ -25,7 +25,6 @@ from updn.evaluation.scoring import split_result
 from updn.factory.plugins import blaming_plugins, is_plugin, load_plugin
 from updn.inference.updn_answerer import rank
 from updn.metrics.results import SplitResult, percent
-from updn.modeling.processor import UpdnProcessor
 from updn.outputs import write_json
 from updn.processes import on_main
 from updn.runs.folder import RunFolder
@@ -33,9 +32,8 @@ from updn.runs.record import RUN_VERSION, RunIdentity, RunRecord, Verdict
 from updn.training.arguments import Settings
 from updn.training.calibration import fit_calibration
 from updn.training.description import data_source, environment, hashed, planned_identity, public_options, train_command
-from updn.training.loop import Curve
 from updn.training.recipes import Recipe
-from updn.training.setups import choose_setup
+from updn.training.setups import Setup
 
 logger = logging.getLogger(__name__)
 
@@ -55,18 +53,16 @@ def run_training(settings: Settings, render_card: Callable[[RunRecord], str], ho
         stack.callback(accelerator.free_memory)
         run = Run(settings, folder, device)
         with_seed = RunIdentity({"seed": settings.seed} | run.identity)
-        inputs = run_inputs(settings)._replace(features=str(run.store.path))
+        inputs = run.inputs._replace(features=str(run.store.path))
         on_main(lambda: stack.enter_context(folder.writing(with_seed, inputs, settings.overwrite)))
-        accelerator.init_trackers("updn", {name: str(value) for name, value in public_options(settings).items()})
+        accelerator.init_trackers("updn", {name: str(value) for name, value in run.options.items()})
         for tracker in accelerator.trackers:
             stack.callback(tracker.finish)
 
-        curve = run.setup.fit(run.examples[TRAIN], run.recipe, accelerator, folder, run.measure_holdout)
-        run.calibrate()
-        predictions = {name: run.predict(name) for name in run.scored if name == HOLDOUT or not holdout_only}
-        record = run.record(curve, predictions)
+        run.fit(accelerator)
+        record = run.score(holdout_only)
         if not holdout_only:
-            on_main(lambda: run.save(record, curve, predictions, render_card(record)))
+            on_main(lambda: run.save(record, render_card(record)))
             accelerator.log({f"{name}/accuracy": result["accuracy"] for name, result in record["splits"].items()})
         return record
 
@@ -99,16 +95,24 @@ class Run:
     def __init__(self, settings: Settings, folder: RunFolder, device: torch.device):
         self.settings = settings
         self.folder = folder
-        self.device = device
         self.precision = resolve_precision(settings.precision, device)
-        self.setup = choose_setup(settings, self._read_inputs)
-        self.identity = planned_identity(settings, self.setup.saved[0] if self.setup.saved else None)
+        self.setup = Setup(settings)
+        self.inputs = run_inputs(settings)
+        splits = on_main(lambda: read_run_splits(self.inputs))
+        images = {image for split in splits.values() for image in split.image_ids}
+        self.store = self.inputs.store(images, self.setup.saved_processor, device, settings.extractor)
+        if settings.skip_bad:
+            splits = {name: _with_features(split, self.store) for name, split in splits.items()}
+        self.setup.use_store(self.store)
+
+        self.options = public_options(settings)
+        self.identity = planned_identity(settings, self.setup.saved)
         specs = {"variant": settings.variant, "objective": settings.objective}
         self.plugins = {role: load_plugin(spec) for role, spec in specs.items() if spec and is_plugin(spec)}
-        whole = self.splits.pop(TRAIN)
+        whole = splits.pop(TRAIN)
         self.recipe = self._recipe(len(whole))
         self.held_images = holdout_images(whole, self.recipe.holdout)
-        splits = hold_out(whole, self.held_images) | self.splits
+        splits = hold_out(whole, self.held_images) | splits
         self.train = splits[TRAIN]
         self.priors = self.train.own_priors()
         self.scored = with_fields(splits, priors=self.priors)
@@ -137,85 +141,80 @@ class Run:
             **{f"recipe {name}": value for name, value in vars(self.recipe).items()},
         }
 
-    def _read_inputs(self, processor: UpdnProcessor | None) -> FeatureStore:
-        """Read the questions and open their features. `processor` is that of the model to fine-tune, if any."""
-        inputs = run_inputs(self.settings)
-        self.splits = on_main(lambda: read_run_splits(inputs))
-        images = {image for split in self.splits.values() for image in split.image_ids}
-        self.store = inputs.store(images, processor, self.device, self.settings.extractor)
-        if inputs.skip_bad:
-            self.splits = {name: _with_features(split, self.store) for name, split in self.splits.items()}
-        return self.store
-
     def _recipe(self, questions: int) -> Recipe:
         """With the user's changes. A resumed run keeps the recipe that it began with, whichever release chose it."""
-        names = [field.name for field in dataclasses.fields(Recipe)]
+        recipe = self.setup.recipe(questions)
+        names = vars(recipe)
         begun = self.folder.begun
         if self.folder.checkpoint.exists() and begun and not self.settings.overwrite:
             recipe = Recipe(**{name: begun[f"recipe {name}"] for name in names if f"recipe {name}" in begun})
-        else:
-            recipe = self.setup.recipe(questions)
         changes = {name: value for name, value in vars(self.settings).items() if name in names and value is not None}
         return dataclasses.replace(recipe, **changes)
 
-    def predict(self, name: str) -> Predictions:
-        return rank(self.model, self.examples[name], self.precision, progress=name)
+    def fit(self, accelerator: Accelerator) -> None:
+        """Train the model, and calibrate it on the holdout."""
+        self.curve = self.setup.fit(self.examples[TRAIN], self.recipe, accelerator, self.folder, self._measure_holdout)
+        if HOLDOUT in self.scored:
+            best = rank(self.model, self.examples[HOLDOUT], self.precision, as_logits=True)
+            self.model.config.calibration = fit_calibration(self.scored[HOLDOUT], best, self.model.config.answer_list)
 
-    def measure_holdout(self) -> dict[str, float]:
+    def _measure_holdout(self) -> dict[str, float]:
         """A point of the learning curve."""
         if HOLDOUT not in self.scored:
             return {}
         answers = rank(self.model, self.examples[HOLDOUT], self.precision, 1).answers
         return {"holdout_accuracy": percent(self.scored[HOLDOUT].score(answers))}
 
-    def calibrate(self) -> None:
-        if HOLDOUT in self.scored:
-            best = rank(self.model, self.examples[HOLDOUT], self.precision, as_logits=True)
-            labels = self.model.config.answer_list
-            self.model.config.calibration = fit_calibration(self.scored[HOLDOUT], best, labels)
-
-    def record(self, curve: Curve, predictions: dict[str, Predictions]) -> RunRecord:
+    def score(self, holdout_only: bool) -> RunRecord:
+        """Score the splits, and make the run's record."""
         settings = self.settings
         variant = self.setup.variant
         config = self.model.config
-        options = public_options(settings)
-        results = {name: self._result(self.scored[name], found) for name, found in predictions.items()}
-        verdict = None
-        if results:
-            first = next(iter(results))
-            verdict = self._verdict(self.scored[first], predictions[first], results[first])
-        sizes = {"questions": len(self.train), "images": len(self.train.image_ids), "cut": self.cut}
+        names = [name for name in self.scored if name == HOLDOUT or not holdout_only]
+        self.predictions = {
+            name: rank(self.model, self.examples[name], self.precision, progress=name) for name in names
+        }
+        results = {name: self._result(name) for name in names}
+        verdict = self._verdict(names[0], results[names[0]]) if names else None
+        data = {
+            "hash": self.train.hash,
+            "questions": len(self.train),
+            "images": len(self.train.image_ids),
+            "cut": self.cut,
+        }
         return {
             "format_version": RUN_VERSION,
             "variant": variant.name,
             "description": variant.description,
             "model_type": config.model_type,
             "parameters": self.model.num_parameters(),
-            "objective": options.get("objective", settings.objective),
+            "objective": self.options.get("objective", settings.objective),
             "plugins": {role: plugin.hash for role, plugin in self.plugins.items()},
             "seed": settings.seed,
             "recipe": {"name": settings.recipe} | vars(self.recipe),
-            "options": options,
-            "command": train_command(options if settings.init else {"variant": variant.name} | options),
+            "options": self.options,
+            "command": train_command(self.options if settings.init else {"variant": variant.name} | self.options),
             "identity": self.identity,
             "base_model": data_source(self.setup.base_model) if self.setup.base_model else None,
             "coco_pretrained": config.coco_pretrained,
-            "data": data_source(self.train.source, self.train) | sizes,  # type: ignore[typeddict-item]
+            "data": data_source(self.train.source) | data,  # type: ignore[typeddict-item]
             "answers": config.num_labels,
             "max_question_length": config.max_question_length,
             "features": self.store.origin,
             "store": self.store.digest,
             "word_vectors": self.setup.vectors.record,
             "environment": environment(self.model.device, self.precision),
-            "training_seconds": sum(point["seconds"] for point in curve),
+            "training_seconds": sum(point["seconds"] for point in self.curve),
             "calibrated": config.calibration is not None,
             "verdict": verdict,
             "splits": results,
         }
 
-    def _result(self, split: Split, predictions: Predictions) -> SplitResult:
-        result = split_result(split, predictions, self.model.config.answer_list, self.model.config.coco_pretrained)
-        result["data"] = data_source(split.source, split)
+    def _result(self, name: str) -> SplitResult:
+        split = self.scored[name]
+        config = self.model.config
+        result = split_result(split, self.predictions[name], config.answer_list, config.coco_pretrained)
+        result["data"] = data_source(split.source) | {"hash": split.hash}
         pair = ["image_id", "question"]
         seen = len(split.scored.table.select(pair).join(self.train.table.select(pair), pair, join_type="left semi"))
         result["seen_in_training"] = seen
@@ -223,32 +222,33 @@ class Run:
             logger.warning(f"{seen:,} of the {result['count']:,} {split.name} questions were also trained on.")
         return result
 
-    def _verdict(self, split: Split, predictions: Predictions, result: SplitResult) -> Verdict:
+    def _verdict(self, name: str, result: SplitResult) -> Verdict:
         """Whether the model is of any use. `result` gets its accuracy with other photos."""
 
         def ask(table: pa.Table) -> list[str]:
             return rank(self.model, Examples(table, self.processor, self.regions), self.precision, 1).answers
 
-        scores = split.score(predictions.answers)
+        split = self.scored[name]
+        scores = split.score(self.predictions[name].answers)
         swapped = probe_swapped_photos(split, scores, ask)
         if swapped:
             result["swapped_images"] = swapped["swapped_images"]
         over_prior = split.difference(split.baselines["prior"], scores)
         return {"split": split.name, "over_prior": over_prior, "over_swapped": swapped.get("over_swapped")}
 
-    def save(self, record: RunRecord, curve: Curve, predictions: dict[str, Predictions], card: str) -> None:
+    def save(self, record: RunRecord, card: str) -> None:
         try:
             with self.folder.staging() as new:
                 self.model.save_pretrained(new.path)
                 self.processor.save_pretrained(new.path)
-                for name, found in predictions.items():
+                for name, found in self.predictions.items():
                     write_predictions(new.predictions(name), self.scored[name].table, found, ranked=True)
                 for plugin in self.plugins.values():
                     new.plugins.mkdir(parents=True, exist_ok=True)
                     for name, code in plugin.files.items():
                         (new.plugins / name).write_text(code, "utf-8")
                 write_json(new.priors, self.priors)
-                write_json(new.curve, curve)
+                write_json(new.curve, self.curve)
                 write_json(new.holdout, self.held_images)
                 (new.path / "README.md").write_bytes(card.encode())
                 write_json(new.results, record)

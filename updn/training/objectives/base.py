@@ -1,8 +1,9 @@
 """The interface of every objective, built in or a user's own, and how one is made from its name."""
 
+import inspect
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import msgspec
@@ -29,7 +30,6 @@ class Batch:
     types: Tensor  # (batch,): each question's type, as a row of the training set's priors.
     images: Tensor  # (batch,): equal for questions about one image.
     real: Tensor  # (batch,): false for the rows that fill up a short last batch, whose loss is left out.
-    yes_or_no: Tensor  # (answers,): 1 for yes, -1 for no and 0 for the others.
     kinds: Tensor  # (answers,): 0 for yes and no, 1 for a number and 2 for the others.
     progress: Tensor  # The share of training that is done, from 0 to 1.
     phase: Hashable = None  # What the objective's `phase` returned.
@@ -151,21 +151,19 @@ def objective_class(spec: Spec) -> type[Objective]:
         return cls
     if spec not in OBJECTIVES:
         raise unknown("objective", spec, [*OBJECTIVES, "FILE.py:CLASS"])
-    module, _, name = OBJECTIVES[str(spec)].partition(":")
-    return getattr(import_module(f"updn.training.objectives.{module}"), name)
+    return resolve_name(f"updn.training.objectives.{OBJECTIVES[str(spec)]}")
 
 
 def objective_fields(spec: Spec) -> dict[str, Constant]:
     """An objective's constants, with their defaults."""
-    owners = [cls for cls in reversed(objective_class(spec).__mro__) if issubclass(cls, Objective)]
-    members = {name: value for cls in owners for name, value in vars(cls).items() if not name.startswith("_")}
-    return {name: value for name, value in members.items() if isinstance(value, Constant)}
+    members = inspect.getmembers(objective_class(spec), lambda value: isinstance(value, Constant))
+    return {name: value for name, value in members if not name.startswith("_") and not hasattr(nn.Module, name)}
 
 
 def make_objective(spec: Spec, constants: Mapping[str, object]) -> Objective:
     cls = objective_class(spec)
-    defaults = objective_fields(spec)
-    hints = {name: hint for owner in cls.__mro__[::-1] for name, hint in vars(owner).get("__annotations__", {}).items()}
+    defaults = objective_fields(cls)
+    hints = {name: hint for owner in cls.__mro__[::-1] for name, hint in inspect.get_annotations(owner).items()}
     objective = cls.__new__(cls)
     for name, value in constants.items():
         require_known(f"constant of {plugin_name(spec)}", defaults, name)

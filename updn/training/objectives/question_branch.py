@@ -13,10 +13,10 @@ class QuestionBranch(Objective):
     starting_bias = "zero"  # A softmax needs no offset, and RUBi's mask would raise a negative logit.
     estimates_accuracy = False
 
-    def guesser(self, data: TrainingSet) -> nn.Sequential:
-        """The branch, and a linear classifier after it."""
+    def setup(self, model: VqaModel, data: TrainingSet) -> None:
+        """The branch ends with a linear classifier."""
         answers = len(data.answers)
-        return branch(data.question_size, self.width, answers).append(nn.Linear(answers, answers))
+        self.branch = branch(data.question_size, self.width, answers).append(nn.Linear(answers, answers))
 
 
 class Rubi(QuestionBranch):
@@ -25,9 +25,8 @@ class Rubi(QuestionBranch):
     branch_weight: float = 1.0
 
     def setup(self, model: VqaModel, data: TrainingSet) -> None:
-        layers = self.guesser(data)
-        self.branch = layers[:-1]
-        self.classifier = layers[-1]
+        super().setup(model, data)
+        self.classifier = self.branch.pop(-1)
 
     def forward(self, model: VqaModel, batch: Batch) -> Tensor:
         output = model(**batch.inputs)
@@ -42,9 +41,6 @@ class Lpf(QuestionBranch):
 
     gamma: float = 5.0
     floor: float = 1e-7  # Of both softmaxes in the first term.
-
-    def setup(self, model: VqaModel, data: TrainingSet) -> None:
-        self.branch = self.guesser(data)
 
     def forward(self, model: VqaModel, batch: Batch) -> Tensor:
         output = model(**batch.inputs)
@@ -71,7 +67,7 @@ class Gge(QuestionBranch):
 
     def setup(self, model: VqaModel, data: TrainingSet) -> None:
         self.register_buffer("priors", data.priors, persistent=False)
-        self.branch = self.guesser(data)
+        super().setup(model, data)
 
     def forward(self, model: VqaModel, batch: Batch) -> Tensor:
         output = model(**batch.inputs)

@@ -116,7 +116,7 @@ def make_step(model, examples, recipe, objective="bce", fixed=False, precision="
     feed = Feed(model, examples, SoftTargets(Split("train", examples.table).references, ANSWERS), precision, fixed)
     made = make_objective(objective, constants)
     torch.manual_seed(0)
-    made.setup(model, feed.summary(model, precision))
+    made.setup(model, feed.training_set)
     return Step(Accelerator(), Loss(model, made), feed, recipe, precision, seed=0)
 
 

@@ -157,7 +157,7 @@ class Generator(HubAnswerer):
             self.tokenizer.padding_side = "left"  # The answer goes on from the prompt's last token.
             self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
             self.max_tokens //= 2  # The photo and the answer need positions too.
-        self.ends = [ends] if isinstance(ends, int) else list(ends)
+        self.ends = np.ravel(ends).tolist()
 
     def prompted(self, photo: Image.Image, questions: Sequence[str]) -> Any:
         prompt = PROMPTS.get(self.model.config.model_type, "{}")

@@ -35,10 +35,10 @@ def predict(options: PredictOptions) -> Any:
     if options.output:
         check_format(options.output)
         path = on_main(partial(check_table_output, options.output, "--output", options))
-    from_file = isinstance(options.data, str | os.PathLike)
+    source = os.fspath(options.data) if isinstance(options.data, str | os.PathLike) else None
     in_hand: InHand = {}
-    if from_file:
-        raw = read_raw_table(os.fspath(options.data), options.columns, options.split)
+    if source is not None:
+        raw = read_raw_table(source, options.columns, options.split)
     else:
         raw, in_hand = read_frame(options.data, options.columns, by_name=bool(options.images or options.features))
     count = len(raw.questions[: options.limit])
@@ -47,7 +47,7 @@ def predict(options: PredictOptions) -> Any:
     found = Predictions.blank(0, 1)
     if rows:
         names = [raw.images[row] for row in rows]
-        photos = _images(names, in_hand, os.fspath(options.data) if from_file else None, options)
+        photos = _images(names, in_hand, source, options)
         questions = pa.table({"image_id": names, "question": [raw.questions[row] for row in rows]})
         found = open_model(options, options.precision).answer(questions, photos, request)
     predictions = Predictions.blank(count, found.ranked.shape[1], found.calibrated)
@@ -60,7 +60,7 @@ def predict(options: PredictOptions) -> Any:
     if options.output:
         on_main(lambda: write_table(path, table))
     _summarize(predictions, options)
-    return table.to_pandas() if from_file else extended(options.data, renamed, added)
+    return extended(options.data, renamed, added) if source is None else table.to_pandas()
 
 
 def _images(names: list[str], in_hand: InHand, source: str | None, options: PredictOptions) -> Images:

@@ -5,6 +5,7 @@ import re
 import secrets
 import threading
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Annotated, TypeVar
 
 import anyio
@@ -104,10 +105,8 @@ class Service:
         questions = [line for line in lines if not question_fault(line)]
         photo = _decoded(body.image)
         found = answer_photo(self.answerer, photo, questions, Request(top_k=3, attention=True))
-        views = [
-            attention_overlay(photo, found.attention[row]) if found.attention else None for row in range(len(questions))
-        ]
-        panels = list(zip(replies(questions, found, self.min_confidence), views, strict=True))
+        views = [attention_overlay(photo, attention) for _, attention in sorted(found.attention.items())]
+        panels = list(zip_longest(replies(questions, found, self.min_confidence), views))
         return render_page("answers.html", panels=panels, remarks=remarks, calibrated=found.calibrated)
 
     def _post(self, path: str, form: type[Body], work: Callable[[Body], object]) -> Route:

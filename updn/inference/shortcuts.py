@@ -167,7 +167,7 @@ class Packing:
     """
 
     def __init__(self, attention_mask: Tensor):
-        self.count, self.length = attention_mask.shape
+        self.count = len(attention_mask)
         lengths = attention_mask.sum(1)
         width = int(lengths.max())
         rows, starts = _first_fit(lengths.tolist(), width)
@@ -180,11 +180,6 @@ class Packing:
         """(questions, length, ...) to (rows, width, ...)."""
         return padded[self.question.clamp(max=self.count - 1), self.position]
 
-    def unpack(self, packed: Tensor) -> Tensor:
-        """(rows, width, size) to (questions, length, size), with zeros for padding."""
-        padded = packed.new_zeros(self.count + 1, self.length, packed.shape[-1])
-        return padded.index_put((self.question, self.position), packed)[:-1]
-
 
 def packed_forward(encoder: SelfAttentionEncoder, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
     """`SelfAttentionEncoder.forward`."""
@@ -196,7 +191,9 @@ def packed_forward(encoder: SelfAttentionEncoder, input_ids: Tensor, attention_m
 def packed_language_states(model: Lxmert, embeddings: Tensor, attention_mask: Tensor) -> Tensor:
     """LXMERT's `language_states`."""
     packing = Packing(attention_mask)
-    return packing.unpack(Lxmert.language_states(model, packing.pack(embeddings), packing.question))
+    states = Lxmert.language_states(model, packing.pack(embeddings), packing.question)
+    padded = states.new_zeros(packing.count + 1, *embeddings.shape[1:])
+    return padded.index_put((packing.question, packing.position), states)[:-1]
 
 
 def _first_fit(lengths: list[int], width: int) -> tuple[int, list[int]]:

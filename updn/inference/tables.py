@@ -149,15 +149,15 @@ def _value(cell: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def extended(data: Any, renamed: Mapping[str, str], added: pa.Table) -> Any:
+def extended(data: Any, renamed: dict[str, str], added: pa.Table) -> Any:
     """The first rows of `data` beside `added`, as a table of its own kind. A list becomes a DataFrame."""
     count = len(added)
     if isinstance(data, pa.Table):
-        names = [renamed.get(name, name) for name in data.column_names]
-        return pa.table([*data[:count].columns, *added.columns], [*names, *added.column_names])
+        own = data[:count].rename_columns(renamed)
+        return pa.table(own.columns + added.columns, own.column_names + added.column_names)
     if isinstance(data, pd.DataFrame | list):
-        frame = pd.DataFrame(data).iloc[:count].rename(columns=dict(renamed))
+        frame = pd.DataFrame(data).iloc[:count].rename(columns=renamed)
         return frame.assign(**{name: column.array for name, column in added.to_pandas().items()})
     from datasets import Dataset, concatenate_datasets
 
-    return concatenate_datasets([data.select(range(count)).rename_columns(dict(renamed)), Dataset(added)], axis=1)
+    return concatenate_datasets([data.select(range(count)).rename_columns(renamed), Dataset(added)], axis=1)

@@ -26,7 +26,6 @@ from updn.inference.shortcuts import computing, device_optimizations
 from updn.metrics.accuracy import rows_by_label
 from updn.metrics.normalization import fold_answer
 from updn.modeling.base import VqaModel
-from updn.modeling.inputs import VqaOutput
 from updn.modeling.pipeline import best_first
 from updn.modeling.processor import UpdnProcessor
 from updn.processes import gathered, prefetched, processes
@@ -57,10 +56,9 @@ def _batches(items: np.ndarray, size: int) -> list[np.ndarray]:
     return np.split(items, range(size, len(items), size))
 
 
-def embed_wordings(model: VqaModel, texts: Wordings, wordings: np.ndarray, precision: str) -> Tensor:
-    """The encoder's own embedding of some of the distinct wordings."""
-    with inference(model, precision):
-        return torch.cat([model.embed_question(**texts.text(batch)) for batch in _batches(wordings, _BATCH)])
+def embed_wordings(model: VqaModel, texts: Wordings, wordings: np.ndarray) -> Tensor:
+    """The encoder's own embedding of some of the distinct wordings. Call it within `inference`."""
+    return torch.cat([model.embed_question(**texts.text(batch)) for batch in _batches(wordings, _BATCH)])
 
 
 def rank(
@@ -93,12 +91,14 @@ def rank(
     chunks = _batches(np.argsort(examples.image, kind="stable"), _CHUNK)[state.process_index :: state.num_processes]
     hidden = None if progress and state.is_main_process else True
     parts = []
-    with tqdm(desc=progress, total=sum(map(len, chunks)), unit=" questions", leave=False, disable=hidden) as bar:
+    bar = tqdm(desc=progress, total=sum(map(len, chunks)), unit=" questions", leave=False, disable=hidden)
+    with bar, inference(model, precision):
         for chunk in chunks:
             best = []
             scores = []
             looks: list[Attention] = []
-            for inputs, output in _outputs(model, examples, chunk, precision, attention):
+            for inputs in _inputs(model, examples, chunk):
+                output = model(**inputs, output_attentions=attention)
                 logits = output.logits
                 ids = best_first(logits, top_k) if allowed is None else allowed[best_first(logits[:, allowed], top_k)]
                 best.append(ids)
@@ -117,12 +117,10 @@ def rank(
     return predictions
 
 
-def _outputs(
-    model: VqaModel, examples: Examples, chunk: np.ndarray, precision: str, attention: bool
-) -> Iterator[tuple[dict[str, Tensor], VqaOutput]]:
-    """The model's inputs and output for each batch of some questions."""
+def _inputs(model: VqaModel, examples: Examples, chunk: np.ndarray) -> Iterator[dict[str, Tensor]]:
+    """The model's inputs for each batch of some questions."""
     wordings, wording = np.unique(examples.wording[chunk], return_inverse=True)
-    embeddings = embed_wordings(model, examples, wordings, precision) if model.separable else None
+    embeddings = embed_wordings(model, examples, wordings) if model.separable else None
 
     def inputs(places: np.ndarray) -> dict[str, Tensor]:
         batch = examples.regions.gather(examples.image[chunk[places]]) | examples.text(wordings[wording[places]])
@@ -131,9 +129,7 @@ def _outputs(
         return batch
 
     batches = _batches(np.arange(len(chunk)), _BATCH if model.separable else _BATCH // 8)
-    with inference(model, precision):
-        for batch in prefetched(inputs, batches, examples.workers()):
-            yield batch, model(**batch, output_attentions=attention)
+    return prefetched(inputs, batches, examples.workers())
 
 
 _PHOTOS_AT_ONCE = 128
@@ -185,7 +181,8 @@ class UpdnAnswerer(Answerer):
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         distinct = Wordings(texts, self.processor, self.model.device)
-        embeddings = embed_wordings(self.model, distinct, np.arange(distinct.count), self.precision)
+        with inference(self.model, self.precision):
+            embeddings = embed_wordings(self.model, distinct, np.arange(distinct.count))
         return embeddings.float().cpu().numpy()[distinct.wording]
 
     def answer(self, questions: pa.Table, images: Images, request: Request = Request()) -> Predictions:  # noqa: B008

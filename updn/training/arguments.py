@@ -1,10 +1,9 @@
 """What a user can choose about a run. One declaration serves Python, the command line and YAML."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from updn.configuration.origin import DEFAULT_EXTRACTOR
 from updn.errors import UpdnError, unknown
@@ -95,7 +94,7 @@ def checked_options(options: Mapping[str, Any], where: str = "") -> dict[str, An
     """`options` under their Python names and converted to their types. YAML reads 2e-4 as text, for one."""
     import msgspec
 
-    types = {field.name: field.type for field in dataclasses.fields(Settings)}
+    types = get_type_hints(Settings)
     checked = {}
     for key, value in options.items():
         name = option_name(key)

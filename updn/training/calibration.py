@@ -24,7 +24,7 @@ def fit_calibration(holdout: Split, best: Predictions, labels: list[str]) -> dic
     fit: dict[str, list] = {"binary": list(binary.values())}
     fit["runner_up"] = _logistic(logits[:, others], logits[:, others] - first, accuracy[:, others])
     lead = first - logits[:, others][:, :1]
-    is_binary = np.array([answer in binary for answer in best.ranked[holdout.counted, 0]])
+    is_binary = np.isin(best.ranked[holdout.counted, 0], list(binary))
     for name, rows in ("yes_or_no", is_binary), ("other", ~is_binary):
         if rows.sum() < FEWEST_QUESTIONS:
             rows = np.ones_like(rows)

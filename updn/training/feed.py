@@ -31,38 +31,39 @@ class Part(NamedTuple):
 
 
 class Feed:
-    """
+    """The training questions, as batches and as the `training_set` that an objective is set up with.
+
     Args:
         fixed: Whether every batch has one shape. Otherwise it has no more padding than it needs, and each image once.
     """
 
     def __init__(self, model: VqaModel, examples: Examples, targets: SoftTargets, precision: str, fixed: bool):
         self.examples = examples
-        self.targets = targets
         self.device = examples.device
         self.fixed = fixed
-        self.types = categories(examples.table["question_type"])[1]
+        types = categories(examples.table["question_type"])[1]
         self.answers = model.config.answer_list
         kinds = told_answer_types([[answer] for answer in self.answers]).to_pylist()
         self._kinds = torch.tensor([ANSWER_TYPES.index(kind) for kind in kinds], device=self.device)
-        columns = examples.wording, examples.image, self.types
+        columns = examples.wording, examples.image, types
         self._columns = to_device(np.stack(columns, 1), self.device)
         self._target_ids, self._target_scores = (to_device(part, self.device) for part in _padded(targets))
-        self._embeddings = None  # A frozen encoder reads each distinct question once for the whole run.
-        if model.frozen_encoder:
-            self._embeddings = embed_wordings(model, examples, np.arange(examples.count), precision)
 
-    def summary(self, model: VqaModel, precision: str) -> TrainingSet:
-        examples, targets = self.examples, self.targets
+        self._embeddings = None  # A frozen encoder reads each distinct question once for the whole run.
         first = np.zeros(1, np.int64)
         with inference(model, precision):
+            if model.frozen_encoder:
+                self._embeddings = embed_wordings(model, examples, np.arange(examples.count))
             sample = model(**examples.text(first), **examples.regions.gather(examples.image[first]))
-        priors = targets.mean_by(self.types)
+
+        priors = targets.mean_by(types)
         counts = np.zeros_like(priors)
         totals = np.bincount(targets.question, targets.score).clip(min=1e-6)
-        np.add.at(counts, (self.types[targets.question], targets.answer), targets.score / totals[targets.question])
+        np.add.at(counts, (types[targets.question], targets.answer), targets.score / totals[targets.question])
         sizes = sample.question_embeds.shape[1], sample.pooler_output.shape[1], model.config.visual_feat_dim
-        return TrainingSet(self.answers, torch.from_numpy(priors), torch.from_numpy(counts), *sizes, examples, targets)
+        self.training_set = TrainingSet(
+            self.answers, torch.from_numpy(priors), torch.from_numpy(counts), *sizes, examples, targets
+        )
 
     def part(self, questions: np.ndarray, batch_size: int) -> Part:
         """The host's work for one step, which threads may do ahead."""

@@ -30,7 +30,6 @@ from updn.data.vocabulary import (
     read_vectors,
     word_vocabulary,
 )
-from updn.devices import resolve_precision
 from updn.errors import UpdnError, require_known
 from updn.factory.creation import load_model, make_config, new_model, resolve_variant
 from updn.factory.families import family_of, head_setup
@@ -156,15 +155,15 @@ class Setup:
         self,
         train: Examples,
         recipe: Recipe,
+        precision: str,
         accelerator: Accelerator,
         folder: RunFolder,
         measure: Callable[[], dict[str, float]],
     ) -> Curve:
         """Train `model` in place, from the folder's checkpoint if it has one. It ends as an ordinary model."""
         model = self.model
-        precision = resolve_precision(self.settings.precision, train.device)
         feed = Feed(model, train, self.targets, precision, fixed=train.device.type != "cpu")
-        self.objective.setup(model, feed.summary(model, precision))
+        self.objective.setup(model, feed.training_set)
         tie = self._answer_tie() if recipe.tie_answers and not self.head.embeds_answers else None
         step = Step(accelerator, Loss(model, self.objective, tie), feed, recipe, precision, self.settings.seed)
         curve = fit(step, folder, train.workers(self.settings.workers), measure)

@@ -153,7 +153,9 @@ class Run:
 
     def fit(self, accelerator: Accelerator) -> None:
         """Train the model, and calibrate it on the holdout."""
-        self.curve = self.setup.fit(self.examples[TRAIN], self.recipe, accelerator, self.folder, self._measure_holdout)
+        self.curve = self.setup.fit(
+            self.examples[TRAIN], self.recipe, self.precision, accelerator, self.folder, self._measure_holdout
+        )
         if HOLDOUT in self.scored:
             best = rank(self.model, self.examples[HOLDOUT], self.precision, as_logits=True)
             self.model.config.calibration = fit_calibration(self.scored[HOLDOUT], best, self.model.config.answer_list)

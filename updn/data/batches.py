@@ -29,7 +29,7 @@ def image_rows(table: pa.Table, store: FeatureStore) -> np.ndarray:
     rows = store.rows(keys)[codes]
     missing = np.flatnonzero(rows < 0)
     if len(missing):
-        first = table.slice(int(missing[0]), 1).to_pylist()[0]
+        first = table.slice(missing[0], 1).to_pylist()[0]
         raise UpdnError(
             f"{first['where']}: image {first['image_id']!r} has no features in {store.path}, whose ids look like "
             f"{store.ids[0]!r}. {len(missing):,} of {len(table):,} questions lack their image. "

@@ -97,7 +97,7 @@ def _nfc(text: str) -> str:
 
 class _Name(NamedTuple):
     path: list[str]  # The file's stem or number, and then its folders from the inside out.
-    folded: list[str]
+    folded: tuple[str, ...]
     file: str | None  # The last part as it was written, if it has one suffix.
 
     @classmethod
@@ -105,7 +105,7 @@ class _Name(NamedTuple):
         *folders, file = _parts(_nfc(str(name)))
         path = [image_key(_bare(file)), *folders[::-1]]
         has_one_suffix = _is_file(file) and _bare(file) == _stem(file)
-        return cls(path, [part.casefold() for part in path], file if has_one_suffix else None)
+        return cls(path, tuple(map(str.casefold, path)), file if has_one_suffix else None)
 
     def file_agrees(self, other: "_Name") -> bool:
         return not (self.file and other.file) or self.file.casefold() == other.file.casefold()
@@ -138,7 +138,7 @@ class ImageIndex:
         found = defaultdict(list)
         for position, name in enumerate(map(_Name.of, self.keys)):
             for length in range(1, len(name.folded) + 1):
-                found[tuple(name.folded[:length])].append((position, name))
+                found[name.folded[:length]].append((position, name))
         return found
 
     @cached_property
@@ -150,11 +150,11 @@ class ImageIndex:
         if str(name) in self._known:
             return self._known[str(name)]
         wanted = _Name.of(name)
-        found = self._by_ending.get(tuple(wanted.folded), [])
+        found = self._by_ending.get(wanted.folded, [])
         for length in range(len(wanted.folded) - 1, 0, -1):
             # A folder that the source has is not one that lies around it: `test/0` is then missing, and not `0`.
             if not found and wanted.folded[length] not in self._top_folders:
-                ending = self._by_ending.get(tuple(wanted.folded[:length]), [])
+                ending = self._by_ending.get(wanted.folded[:length], [])
                 found = [(position, key) for position, key in ending if len(key.path) == length]
                 if not (found or any(map(is_split_folder, wanted.folded[length:]))):  # `photos/0` may be `test/0`.
                     found = [

@@ -4,9 +4,9 @@ import json
 import os
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import xxhash
 
@@ -21,8 +21,7 @@ from updn.outputs import json_hash, replacing
 from updn.sources import Source, each, local_path
 
 
-@dataclass(frozen=True)
-class PhotoFile:
+class PhotoFile(NamedTuple):
     """One photo, still unread. `open_photo(photo.read(), photo.where)` decodes it."""
 
     key: str
@@ -100,7 +99,7 @@ class Photos:
             if isinstance(found, UpdnError):
                 photos.append(PhotoFile(name, name, partial(_refuse, found), str(found), missing=True))
             else:
-                photos.append(replace(self.files[found], key=name))
+                photos.append(self.files[found]._replace(key=name))
         reasons = [photo.stamp for photo in photos if photo.missing]
         if reasons and not skip_bad:
             lacking = f"{len(reasons):,} of {len(photos):,} images lack their photo."
@@ -125,7 +124,7 @@ def _refuse(error: UpdnError) -> bytes:
     raise error
 
 
-def source_files(source: str | Path) -> list[SourceFile]:
+def source_files(source: Source) -> list[SourceFile]:
     """The files at a path, or else in the Hub data set of that name."""
     return list_files(source) if local_path(source) else hub_files(str(source))
 

@@ -25,7 +25,6 @@ from updn.data.tables.readers import read_sheet, records_sheet
 from updn.data.tables.rows import parse_list
 from updn.data.tables.sheet import Sheet, no_collection
 from updn.errors import UpdnError, brief
-from updn.options import MIN_CONFIDENCE
 from updn.outputs import replacing
 from updn.text import spreadsheet
 
@@ -77,7 +76,7 @@ class Predictions:
         unread = None if self.unread is None else self.unread[rows]
         return replace(self, ranked=self.ranked[rows], scores=scores, unread=unread, faults={}, attention={})
 
-    def abstain(self, min_confidence: float = MIN_CONFIDENCE) -> np.ndarray:
+    def abstain(self, min_confidence: float) -> np.ndarray:
         """For each row, whether its best answer is not to be relied on."""
         abstain = np.zeros(len(self.ranked), bool)
         if self.scores is not None:
@@ -248,8 +247,8 @@ def naming_columns(split: Split) -> dict[str, str]:
 
 
 def mentions_in(sheet: Sheet) -> Mentions:
-    keys = sheet.found.keys() & {"question_id", "image_id", "question"}
-    mentions = {key: sheet.ids(sheet.column(key)) for key in sorted(keys)}
+    keys = "image_id", "question", "question_id"
+    mentions = {key: sheet.ids(sheet.column(key)) for key in keys if key in sheet.found}
     sheet.refuse_bad_rows()
     return {key: values for key, values in mentions.items() if any(values) or not len(sheet)}
 
@@ -278,12 +277,11 @@ def _codes(ours: pa.ChunkedArray, theirs: list[str]) -> tuple[np.ndarray, np.nda
 
 def _images_meant(names: list[str], known: list[str]) -> list[str]:
     """The key of the image that each name means. One that is named exactly is not meant by another name too."""
-    distinct = list(dict.fromkeys(names))
-    keys = dict(zip(distinct, image_keys(distinct), strict=True))
-    unclaimed = set(known) - set(keys.values())
+    keys = dict(zip(names, image_keys(names), strict=True))
+    exact = set(known)
+    unclaimed = exact - set(keys.values())
     if unclaimed:
-        exact = set(known)
-        others = [name for name in distinct if keys[name] not in exact]
+        others = [name for name in keys if keys[name] not in exact]
         for name, position in ImageIndex(known, "the questions").resolve(others).items():
             if isinstance(position, int) and position >= 0 and known[position] in unclaimed:
                 keys[name] = known[position]
@@ -313,9 +311,10 @@ def _matched(sheet: Sheet, mentions: Mentions, split: Split) -> Sheet:
     unknown &= ~np.isin(theirs, ours[repeated])
 
     by_row_number = by_id and split.numbered
-    are_other_rows = False
-    if by_row_number and unknown.any():  # The split may have lost rows since it was numbered.
-        are_other_rows = sorted(mentions["question_id"]) != sorted(map(str, range(split.numbered)))
+    # The split may have lost rows since it was numbered.
+    are_other_rows = (
+        by_row_number and unknown.any() and sorted(mentions["question_id"]) != sorted(map(str, range(split.numbered)))
+    )
     if rows.min() < 0 or repeated.any() or are_other_rows:
         our_names = split.table["question_id" if by_id else "where"]
         their_names = mentions["question_id"] if by_id else sheet.wheres()

@@ -17,9 +17,9 @@ from updn.data.split import Split
 from updn.data.tables.readers import TABLE_SUFFIXES, read_sheet
 from updn.data.tables.sheet import as_ids
 from updn.errors import UpdnError
-from updn.metrics.rules import OWN, RULES, own_column
+from updn.metrics.rules import OWN, own_column
 from updn.metrics.slices import MOST_VALUES, Masks, by_value
-from updn.sources import each, local_path
+from updn.sources import each, is_file, local_path
 
 logger = logging.getLogger(__name__)
 
@@ -38,18 +38,17 @@ def with_slices(split: Split, slices: Slices | None) -> Split:
     for name, what in named_slices(slices):
         if not isinstance(what, str | os.PathLike):
             masks[name] = _mask(split, _id_mentions(what), f"The slice {name}")
-        elif local_path(what) and (Path(what).is_file() or _column(split, str(what)) is None):
+        elif local_path(what) and (is_file(what) or _column(split, str(what)) is None):
             masks |= _from_files(split, name, what)
         else:
             masks |= _from_column(split, name, str(what))
-    if split.rule:
-        benchmark = RULES[split.rule]
-        given = benchmark.reported(masks)
-        missing = [name for name in benchmark.reports if name not in given and name != benchmark.rest]
-        if missing:
-            logger.info("For all of the figures of %s, add --slice NAME=FILE for: %s.", split.rule, ", ".join(missing))
-        elif benchmark.rest and benchmark.rest not in given:
-            masks[benchmark.rest] = ~np.any([masks[name] for name in given.values()], axis=0)
+    benchmark = split.benchmark
+    given = benchmark.reported(masks)
+    missing = [name for name in benchmark.reports if name not in given and name != benchmark.rest]
+    if missing:
+        logger.info("For all of the figures of %s, add --slice NAME=FILE for: %s.", split.rule, ", ".join(missing))
+    elif benchmark.rest and benchmark.rest not in given:
+        masks[benchmark.rest] = ~np.any([masks[name] for name in given.values()], axis=0)
     return replace(split, chosen_slices=masks)
 
 

@@ -16,7 +16,7 @@ from updn.metrics.accuracy import References, Texts, categories, rows_by_label, 
 from updn.metrics.intervals import accuracy_interval, paired_interval
 from updn.metrics.priors import ANY_TYPE, Priors, answer_priors, baseline_scores
 from updn.metrics.results import ANSWER_TYPES, Difference, Headline, SplitResult, percent
-from updn.metrics.rules import RULES, own_column
+from updn.metrics.rules import RULES, Rule, own_column
 from updn.metrics.slices import Masks, column_slices, head_and_tail
 
 HOLDOUT = "holdout"
@@ -102,10 +102,15 @@ class Split:
         ours = self.table.select(columns).sort_by("question_id")
         return ours.equals(other.table.select(columns).sort_by("question_id"))
 
+    @property
+    def benchmark(self) -> Rule:
+        """The rule's row. Without a rule, one that leaves out no question and reports no slice."""
+        return RULES[self.rule or "official"]
+
     @cached_property
     def counted(self) -> np.ndarray:
         """The rows that the rule scores."""
-        leaves_out = RULES[self.rule].leaves_out if self.rule else None
+        leaves_out = self.benchmark.leaves_out
         column = leaves_out and own_column(self.table, leaves_out[0])
         if not (leaves_out and column):
             return np.arange(len(self))
@@ -124,7 +129,7 @@ class Split:
         if self.chosen_slices is not None:
             return self.chosen_slices
         masks = {}
-        if not (self.rule and "tail" in RULES[self.rule].reports):  # GQA-OOD's files are what this construction left.
+        if "tail" not in self.benchmark.reports:  # GQA-OOD's files are what this construction left.
             table = self.scored.table
             types = _DATA_TYPE if _DATA_TYPE in table.column_names else "question_type"
             groups = table[own_column(table, "local_group") or types]
@@ -224,8 +229,8 @@ class Split:
         }
         if slices:
             result["slices"] = slices
-        if self.rule and RULES[self.rule].overall:
-            result["benchmark"] = RULES[self.rule].figures(result)
+        if self.benchmark.overall:
+            result["benchmark"] = self.benchmark.figures(result)
         if len(scores) < len(self):
             result["left_out"] = len(self) - len(scores)
         if self.skipped:

@@ -2,8 +2,9 @@
 
 import io
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -70,13 +71,12 @@ class SoftTargets:
 def word_vocabulary(train: Split, min_images: int) -> list[str]:
     """The words that the questions of at least `min_images` images have, most frequent first."""
     split = cache(split_words)
-    counts: Counter[str] = Counter()
-    images: dict[str, set[int]] = defaultdict(set)
+    uses: dict[str, list[int]] = defaultdict(list)  # The image of each use of a word.
     for question, image in zip(train.values("question"), train.images.tolist(), strict=True):
         for word in split(question):
-            counts[word] += 1
-            images[word].add(image)
-    return sorted((word for word in counts if len(images[word]) >= min_images), key=lambda word: (-counts[word], word))
+            uses[word].append(image)
+    known = [word for word in uses if len(set(uses[word])) >= min_images]
+    return sorted(known, key=lambda word: (-len(uses[word]), word))
 
 
 GLOVE = "glove.6B.300d"
@@ -102,7 +102,7 @@ def find_vectors(source: str | Path | None) -> SourceFile:
     return wide[0]
 
 
-def read_vectors(file: SourceFile, wanted: Collection[str], frequent: int = 0) -> tuple[dict[str, np.ndarray], int]:
+def read_vectors(file: SourceFile, wanted: Collection[str], frequent: int) -> tuple[dict[str, np.ndarray], int]:
     """The vectors of the `wanted` words and of the file's first `frequent` words, and their width.
 
     Words are put in lower case; the first spelling in the file, which is the most frequent, counts.
@@ -129,13 +129,11 @@ def read_vectors(file: SourceFile, wanted: Collection[str], frequent: int = 0) -
 
 
 def _vector(cells: list[str], width: int, where: str) -> np.ndarray:
-    try:
+    with suppress(ValueError):
         vector = np.array(cells, dtype=np.float32)
-    except ValueError:
-        raise UpdnError(f"{where}: expected a word and then numbers, as in a GloVe text file.") from None
-    if not width or len(vector) != width or not np.isfinite(vector).all():
-        raise UpdnError(f"{where}: expected a word and {width or 'some'} finite numbers.")
-    return vector
+        if width and len(vector) == width and np.isfinite(vector).all():
+            return vector
+    raise UpdnError(f"{where}: expected a word and {width or 'some'} finite numbers, as in a GloVe text file.")
 
 
 def rare_answers(train: Split, answers: Sequence[str], safe: Collection[str] = ()) -> list[int]:

@@ -14,7 +14,7 @@ from updn.data.photos import Photos, photo_files, source_files
 from updn.errors import UpdnError
 from updn.options import FeaturesOptions, takes
 from updn.outputs import check_folder, read_json
-from updn.sources import each
+from updn.sources import Source, each, is_file
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def build_features(options: FeaturesOptions) -> FeatureStore:
     return store
 
 
-def _feature_files(listed: Mapping[str | Path, list[SourceFile]]) -> list[SourceFile]:
+def _feature_files(listed: Mapping[Source, list[SourceFile]]) -> list[SourceFile]:
     """The sources' feature files, or none if they hold photos."""
     all_photos = []
     all_features = []
@@ -80,12 +80,10 @@ def _feature_files(listed: Mapping[str | Path, list[SourceFile]]) -> list[Source
     return all_features
 
 
-def _index_files(listed: Mapping[str | Path, list[SourceFile]]) -> list[SourceFile]:
+def _index_files(listed: Mapping[Source, list[SourceFile]]) -> list[SourceFile]:
     """Where an HDF5 file's index may be: in the sources, or beside one that is a file."""
     found = list(itertools.chain(*listed.values()))
-    for source in listed:
-        path = Path(source).expanduser()
-        if path.is_file():
-            for index in path.parent.glob("*.pkl"):
-                found += list_files(index)
+    for source in filter(is_file, listed):
+        for index in Path(source).expanduser().parent.glob("*.pkl"):
+            found += list_files(index)
     return found

@@ -7,9 +7,9 @@ import shutil
 from collections import ChainMap
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -66,20 +66,16 @@ def stream_regions(
         torch.set_num_threads(threads)
 
 
-@dataclass(frozen=True)
-class Extractor:
+class Extractor(NamedTuple):
     """A vision model that is loaded only if a photo needs it. `folder` holds a bundled one."""
 
     origin: Origin
     folder: str | Path | None
     device: torch.device
 
-    @cached_property
+    @property
     def digest(self) -> str:
         return xxhash.xxh3_64_hexdigest(json.dumps(self.origin, sort_keys=True).encode())
-
-    def regions(self, photos: Iterable[PhotoFile]) -> Generator[Regions | UpdnError, None, None]:
-        yield from stream_regions(RegionExtractor(self.origin, self.folder, self.device), photos)
 
 
 def extract_store(
@@ -129,7 +125,9 @@ def extract_store(
     with ExitStack() as stack:
         kept, new = on_main(begin)
         mine = set(new[state.process_index :: state.num_processes])
-        stream = stack.enter_context(closing(extractor.regions(photos[n] for n in sorted(mine))))
+        if mine:
+            stream = stream_regions(RegionExtractor(*extractor), [photos[n] for n in sorted(mine)])
+            stack.callback(stream.close)
         step = _PER_PROCESS * state.num_processes
         for start in range(kept, len(photos), step):
             chunk = range(start, min(start + step, len(photos)))

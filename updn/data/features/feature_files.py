@@ -5,9 +5,8 @@ import pickle
 import re
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 import xxhash
@@ -28,8 +27,7 @@ _TSV_COLUMNS = {
 _SHARD = re.compile(r".*\.tsv[._-]?(part)?[._-]?\d+(-of-\d+)?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(NamedTuple):
     """One image of a source. It is decoded only if an earlier attempt has not stored it already."""
 
     where: str
@@ -166,8 +164,8 @@ class _PlainUnpickler(pickle.Unpickler):
 
 def _hdf5_index(file: SourceFile, siblings: Sequence[SourceFile]) -> list[tuple[int, str]]:
     """(row, image key) pairs, in the order of the rows."""
-    pattern = re.compile(re.escape(str(file.path.with_suffix(""))) + r"_imgid2(idx|img)\.pkl")
-    indexes = [sibling for sibling in siblings if pattern.fullmatch(str(sibling.path))]
+    stem = file.path.with_suffix("")
+    indexes = [one for one in siblings if str(one.path) in (f"{stem}_imgid2idx.pkl", f"{stem}_imgid2img.pkl")]
     index = max(indexes, key=lambda one: one.label.startswith(file.label.rpartition(".")[0]), default=None)
     if index is None:
         raise UpdnError(f"{file.label}: its index, {file.path.stem}_imgid2idx.pkl, must lie beside it.")

@@ -70,7 +70,7 @@ def find_parts(data: str | Path, fields: Fields) -> Found:
         return _choose(_with_slices(_pair_up([file for file in files if is_table(file, fields)])), path)
     (file,) = list_files(path)
     beside = [other for other in sorted(path.parent.iterdir()) if other.name.lower().endswith((".json", ".json.gz"))]
-    siblings = [list_files(other)[0] for other in beside if other.name != path.name and other.is_file()]
+    siblings = [list_files(other)[0] for other in beside if other != path and other.is_file()]
     parts = _pair_up([file, *siblings])
     part = next(part for part in _with_slices(parts) + parts if file in (part.file, part.annotations))
     return Found(_without_trainval([part]), single=True)
@@ -218,12 +218,12 @@ def hub_files(name: str) -> list[SourceFile]:
     if is_file or Path(name).parent.is_dir() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name):
         raise UpdnError(f"{name}: no such file or folder.")
     listed = {str(split): urls for split, urls in _data_files(name).items()}
-    usual = {split: split_in(split) for split in listed}
     files = []
     for split, urls in listed.items():
-        rivals = [other for other in listed if usual[other] == usual[split]]
+        usual = split_in(split)
+        rivals = [other for other in listed if split_in(other) == usual]
         clear = len(rivals) == 1 or split == next((other for other in rivals if other in SPLIT_NAMES), None)
-        known = usual[split] if len(listed) == 1 or (usual[split] and clear) else split
+        known = usual if len(listed) == 1 or (usual and clear) else split
         for url in urls:  # Each names a commit, and so stands for the file's content.
             opener = partial(_open, url, whole=True)
             seeker = partial(_open, url, whole=False)

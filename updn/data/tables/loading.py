@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
-from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +20,7 @@ from updn.data.question_types import NO_TYPE, are_openings, frequent_openings, q
 from updn.data.split import COLUMNS, Split, Splits, fingerprint
 from updn.data.tables.finding import Found, Part, find_parts
 from updn.data.tables.rows import Question, read_questions
-from updn.data.tables.sheet import no_collection
+from updn.data.tables.sheet import columns_of, no_collection
 from updn.errors import UpdnError
 from updn.metrics.accuracy import told_answer_types
 from updn.metrics.results import ANSWER_TYPES
@@ -88,10 +87,11 @@ def load_splits(data: str | Path, columns: Mapping[str, str] | None = None, *, s
 
 @no_collection()
 def _read_splits(found: Found, columns: Mapping[str, str], skip_bad: bool) -> _Loaded:
-    rows = _by_split(_read_parts(found.parts, columns))
+    read = _read_parts(found.parts, columns)
+    rows = _by_split(read)
     numbered = {name: _check_split(questions) for name, questions in rows.items()}
-    bad = [one for one in chain(*rows.values()) if one.fault]
-    good = [one for one in chain(*rows.values()) if not one.fault]
+    bad = [one for one in read if one.fault]
+    good = [one for one in read if not one.fault]
     notes = _bad_row_notes(bad, skip_bad, bool(good)) + _set_aside_categories(good)
 
     kept = _by_split(good)
@@ -144,10 +144,10 @@ def _read_parts(parts: list[Part], columns: Mapping[str, str]) -> list[Question]
 
 def _check_split(questions: list[Question]) -> int:
     """Mark the rows that lack what the others have. If none has an id, number them and return how many they are."""
-    if any(one.answers or one.scores is not None for one in questions):
-        for question in questions:
-            if not question.answers and question.scores is None:
-                question.fault = question.fault or "no answer, though other rows of its split have one"
+    unanswered = [one for one in questions if not one.answers and one.scores is None]
+    if len(unanswered) < len(questions):
+        for question in unanswered:
+            question.fault = question.fault or "no answer, though other rows of its split have one"
     if not any(one.question_id for one in questions):
         for number, question in enumerate(questions):
             question.question_id = str(number)
@@ -202,9 +202,8 @@ def _table(questions: list[Question], openings: Collection[str]) -> pa.Table:
     columns = {}
     for name in "where", *COLUMNS:
         columns[name] = pa.array(list(map(attrgetter(name), questions)), _TYPES.get(name, pa.string()))
-    for name in dict.fromkeys(name for one in questions for name in one.own):
-        kind = pa.bool_() if name.startswith(SLICE) else pa.string()
-        columns[name] = pa.array([one.own.get(name) for one in questions], kind)
+    for name, values in columns_of([one.own for one in questions]).items():
+        columns[name] = pa.array(values, pa.bool_() if name.startswith(SLICE) else pa.string())
     if pc.all(pc.match_substring_regex(columns["question_id"], "^(0|-?[1-9][0-9]{0,17})$")).as_py():
         columns["question_id"] = columns["question_id"].cast(pa.int64())
     if columns["question_type"].null_count:

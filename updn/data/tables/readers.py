@@ -329,7 +329,7 @@ def _parquet_sheet(file: SourceFile, fields: Fields) -> Sheet:
         texts = [one.name for one in schema if not re.search(r"(^|: )(large_)?binary\b", str(one.type))]
         sheet = arrow_sheet(file.label, parquet.read(texts), fields)
         images = fields.match(_image_columns(parquet)).get("image_id")
-    if b"ClassLabel" in (schema.metadata or {}).get(b"huggingface", b""):
+    if "ClassLabel" in str(schema.metadata):
         from datasets import Features
 
         for name, feature in Features.from_arrow_schema(schema).items():

@@ -72,16 +72,18 @@ def test_models_are_ranked_by_the_worse_of_holdout_and_test(run):
     files = [row("high", 0, 41), row("low", 0, 35)]
     for one in files:
         del one.record["splits"]["holdout"]
-    assert Leaderboard("data", [*files, *board.models.values()]).ranking == ["high", "sees", "low", "follows", "leans"]
-    assert board.ranking == ["sees", "follows", "leans"] and board.mean("leans", "worse") == 20
+    ranking = Leaderboard("data", [*files, *board.models]).ranking
+    assert [model.name for model in ranking] == ["high", "sees", "low", "follows", "leans"]
+    assert [model.name for model in board.ranking] == ["sees", "follows", "leans"]
+    assert board.ranking[-1].mean("worse") == 20
 
 
 def test_the_papers_figures_stand_only_beside_their_own_data(run):
     finished = FinishedRun(run)
-    assert Leaderboard("cp", [ModelResults("gat", [finished])]).paper_figures("gat") == {}
+    assert ModelResults("gat", [finished]).paper_figures == {}
     finished.record["data"]["questions"] = 438_183 - finished.record["splits"]["holdout"]["count"]
     finished.record["splits"]["test"]["count"] = 219_928
-    assert Leaderboard("cp", [ModelResults("gat", [finished])]).paper_figures("gat") == {"test": 45.88}
+    assert ModelResults("gat", [finished]).paper_figures == {"test": 45.88}
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")

@@ -10,7 +10,8 @@ import numpy as np
 from updn.data.predictions import read_predictions
 from updn.data.split import HOLDOUT, SLICE_GROUP, Split
 from updn.errors import UpdnError
-from updn.evaluation.model_results import ModelResults, find_runs, gather_seeds
+from updn.evaluation.grouping import find_runs, gather_seeds
+from updn.evaluation.model_results import ModelResults
 from updn.evaluation.scoring import read_splits, split_to_score, under_rule
 from updn.metrics.results import RIGHT, percent
 from updn.options import CompareOptions, takes
@@ -65,7 +66,7 @@ def _named(found: list[ModelResults], paths: list[Source]) -> list[ModelResults]
     """With their seeds gathered. A path that holds just one model is its name."""
     models = gather_seeds(found)
     if len(models) < 2:
-        return [replace(one, name=str(one.runs[0].folder.path)) for one in found]
+        return [replace(one, name=str(one.first_run.folder.path)) for one in found]
     for path in reversed(paths):
         inside = [
             run for model in models for run in model.runs if run.folder.path.is_relative_to(Path(path).expanduser())

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from updn.data.split import HOLDOUT, SLICE_GROUP
-from updn.evaluation.leaderboard import BENCHMARK, WORSE, Figure, Leaderboard
+from updn.evaluation.leaderboard import WORSE, Leaderboard
+from updn.evaluation.model_results import BENCHMARK, Figure, ModelResults
 from updn.metrics.results import ANSWER_TYPES, BASELINES, FEW, shown_count
 from updn.text import COCO_MARK, COCO_NOTE
 from updn.text_tables import Table, cells
@@ -114,7 +115,8 @@ def lay_out(boards: Sequence[Leaderboard], plans: Sequence[TablePlan] = DEFAULT_
     tables = []
     for plan in plans:
         for board in boards:
-            models = [name for name in plan.models or board.models if name in board.models]
+            planned = [model for name in plan.models for model in board.models if model.name == name]
+            models = planned if plan.models else board.models
             parts = _splits(board, plan.kind) if models else []
             for splits in parts:
                 title = f"{plan.title}: {board.data}"
@@ -125,7 +127,7 @@ def lay_out(boards: Sequence[Leaderboard], plans: Sequence[TablePlan] = DEFAULT_
 
 
 def method_notes(boards: Sequence[Leaderboard]) -> list[str]:
-    if any(model.coco_pretrained for board in boards for model in board.models.values()):
+    if any(model.coco_pretrained for board in boards for model in board.models):
         return [METHOD, f"{COCO_MARK} {COCO_NOTE}"]
     return [METHOD]
 
@@ -162,25 +164,27 @@ def _slice_columns(board: Leaderboard, split: str) -> list[Column]:
 
     def named(start: str) -> dict[str, str]:
         return {
-            name.removeprefix(start): name for own in board.figures.values() for name in own if name.startswith(start)
+            name.removeprefix(start): name for model in board.models for name in model.figures if name.startswith(start)
         }
 
     reported = named(f"{split}/{BENCHMARK}")
     slices = named(f"{split}/{SLICE_GROUP}")
     counts = {name: board.count(figure) or 0 for name, figure in slices.items()}
     largest = sorted((name for name in slices if counts[name] >= _SMALLEST_SLICE), key=lambda name: -counts[name])
-    terms: dict[str, str] = {name: name for name in ("head", "tail") if name in slices}
-    shown = list(dict.fromkeys([*reported, *terms, *largest]))[:_MOST_SLICES]
-    return [Column(name.replace("=", ": "), (slices | reported)[name], terms.get(name, "Slices")) for name in shown]
+    ends = [name for name in ("head", "tail") if name in slices]
+    shown = list(dict.fromkeys([*reported, *ends, *largest]))[:_MOST_SLICES]
+    return [
+        Column(name.replace("=", ": "), (slices | reported)[name], name if name in ends else "Slices") for name in shown
+    ]
 
 
-def _cell(board: Leaderboard, model: str, base: str, column: Column) -> str:
+def _cell(model: ModelResults, base: ModelResults, column: Column) -> str:
     if column.show == "paper":
-        return cells(board.paper_figures(model).get(column.figure), digits=2)[0]
+        return cells(model.paper_figures.get(column.figure), digits=2)[0]
     if column.show == "value":
-        figure = board.figures[model].get(column.figure)
+        figure = model.figures.get(column.figure)
         return spread_text(figure, ".2f" if "similarity" in column.figure else ".1f") if figure else ""
-    gain = board.gain(model, base, column.figure)
+    gain = model.gain(base, column.figure)
     if gain is None:
         return ""
     if column.show == "gain":
@@ -188,30 +192,31 @@ def _cell(board: Leaderboard, model: str, base: str, column: Column) -> str:
     return ("{mean:+.1f} [{low:+.1f}, {high:+.1f}]" if "low" in gain else "{mean:+.1f}").format(**gain)
 
 
-def _table(title: str, board: Leaderboard, names: list[str], kind: str, splits: list[str]) -> Table | None:
-    first = names[0]
+def _table(
+    title: str, board: Leaderboard, models: Sequence[ModelResults], kind: str, splits: list[str]
+) -> Table | None:
+    bases = {model: board.base(model, models[0]) for model in models}
     if kind == "ranking":
-        names = [name for name in board.ranking if name in names]
-    models = [board.models[name] for name in names]
-    bases = [board.chosen_base(name) or first for name in names]
+        models = [model for model in board.ranking if model in models]
     filled = {}
     for column in _columns(board, kind, splits):
-        values = [_cell(board, name, base, column) for name, base in zip(names, bases, strict=True)]
+        values = [_cell(model, bases[model], column) for model in models]
         if any(values):
             filled[column] = values
     if not filled or (kind in ("shortcuts", "slices") and all(column.figure in splits for column in filled)):
         return None
 
     facts = {"Model": [model.marked for model in models]}
-    if any(model.runs[0].trained for model in models):
-        facts["Seeds"] = [str(len(model.runs)) if model.runs[0].trained else "" for model in models]
+    if any(model.first_run.trained for model in models):
+        facts["Seeds"] = [str(len(model.runs)) if model.first_run.trained else "" for model in models]
     if kind == "size":
         facts["Parameters"] = [f"{model.record['parameters'] / 1e6:.1f}M" for model in models]
     if any(column.show in ("difference", "gain") for column in filled):
-        if len(set(bases)) > 1:
-            facts["Base"] = bases
+        names = [bases[model].name for model in models]
+        if len(set(names)) > 1:
+            facts["Base"] = names
         else:
-            title += f" (against {bases[0]})"
+            title += f" (against {names[0]})"
     baselines = []
     for baseline, label in BASELINES.items():
         scores = cells(*(board.baseline(baseline, one.figure) if one.show == "value" else None for one in filled))

@@ -1,26 +1,66 @@
-"""A model in a comparison, and how finished runs are found and gathered into such models."""
+"""A model in a comparison: its figures as means over seeds, and its paired differences from another."""
 
-import json
-import logging
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from updn.configuration.variants import VARIANTS
 from updn.data.predictions import Predictions
-from updn.data.split import Split
-from updn.data.training_splits import TRAIN
+from updn.data.split import HOLDOUT, SLICE_GROUP, Split
 from updn.errors import UpdnError
-from updn.outputs import content_hash
-from updn.runs.finished_run import FinishedRun, SplitCache
-from updn.runs.folder import RunFolder
-from updn.runs.record import RunIdentity, RunRecord
-from updn.runs.study_summary import summaries_in
+from updn.evaluation.probes import relative_gain
+from updn.metrics.results import Difference
+from updn.runs.finished_run import FinishedRun
+from updn.runs.record import RunRecord
 from updn.text import COCO_MARK
 
-logger = logging.getLogger(__name__)
+BENCHMARK = "benchmark:"
+
+# The papers' data sets, known by their numbers of training and of scored questions.
+_PAPER_DATA = {
+    (438_183, 219_928): "vqa-cp-v2",
+    (443_757, 214_354): "vqav2",
+    (443_757, 40_504): "ori",
+    (443_757, 121_512): "rep",
+}
+
+Figure = dict[str, Any]  # `mean`, `std`, `by_seed` and, for most, the `count` of questions.
+
+
+def spread(values: Sequence[float]) -> Figure:
+    """Over seeds. One seed has no standard deviation."""
+    return {"mean": statistics.fmean(values), "std": statistics.stdev(values) if len(values) > 1 else None}
+
+
+def _run_figures(run: FinishedRun) -> Iterator[tuple[str, float | None, int | None]]:
+    """Each figure's flat name, such as "test/other" or "rephrasings/cs2", its value, and its number of questions."""
+    for split, recorded in run.record["splits"].items():
+        result = recorded | run.probes.get("splits", {}).get(split, {})
+        count = result["count"]
+        yield split, result["accuracy"], count
+        for kind, value in result["by_answer_type"].items():
+            yield f"{split}/{kind}", value, result["count_by_answer_type"][kind]
+        for name, part in result.get("slices", {}).items():
+            yield f"{split}/{SLICE_GROUP}{name}", part["accuracy"], part["count"]
+        for name, value in result.get("benchmark", {}).items():
+            yield f"{split}/{BENCHMARK}{name}", value, None
+        for name, value in result.get("question_type_only", {}).items():
+            yield f"{split}/type_only_{name}", value, count
+        yield f"{split}/keyword_similarity", result.get("keyword_similarity", {}).get("mean"), count
+        if "swapped_images" in result:
+            yield f"{split}/swapped", result["swapped_images"]["accuracy"], count
+            yield f"{split}/swapped_other", result["swapped_images"]["by_answer_type"].get("other"), count
+    if rephrased := run.probes.get("rephrasings"):
+        for side in "ori", "rep":
+            yield f"rephrasings/{side}", rephrased[side]["accuracy"], rephrased[side]["count"]
+        for k, value in rephrased["consensus"].items():
+            yield f"rephrasings/cs{k}", value, None
+        yield "rephrasings/similarity", rephrased.get("similarity", {}).get("mean"), None
 
 
 @dataclass(eq=False)
@@ -35,8 +75,12 @@ class ModelResults:
     _scores: dict[Split, np.ndarray] = field(default_factory=dict, init=False)
 
     @property
+    def first_run(self) -> FinishedRun:
+        return self.runs[0]
+
+    @property
     def record(self) -> RunRecord:
-        return self.runs[0].record
+        return self.first_run.record
 
     @property
     def coco_pretrained(self) -> bool:
@@ -57,101 +101,56 @@ class ModelResults:
             self._scores[split] = np.stack([split.score(seed.answers) for seed in self.predictions(split)])
         return self._scores[split]
 
+    @cached_property
+    def figures(self) -> dict[str, Figure]:
+        figures: dict[str, Figure] = {}
+        for run in self.runs:
+            for name, value, count in _run_figures(run):
+                if value is not None:
+                    figure = figures.setdefault(name, {"by_seed": {}, "count": count} if count else {"by_seed": {}})
+                    figure["by_seed"][str(run.record["seed"])] = value
+                    figure |= spread(list(figure["by_seed"].values()))
+        return figures
 
-def find_runs(path: str | Path, cache: SplitCache, **moved: Any) -> list[ModelResults]:
-    """One for each finished run in a folder. A study's runs have its names, base and order."""
-    root = Path(path).expanduser()
-    listed: dict[Path, Any] = {}
-    for study in [root.resolve(), *root.resolve().parents][:5]:  # `path` may be a part of a study.
-        for summary in summaries_in(study):
-            listed |= {(study / run).resolve(): result for result in summary["results"] for run in result["runs"]}
-    records = sorted(root.rglob("results.json"), key=lambda record: record.stat().st_mtime)
-    folders = [record.parent for record in records if record.parent == root or _is_run(record.parent)]
-    strays = [folder for folder in folders if folder.resolve() not in listed]
-    if strays and summaries_in(root):
-        logger.info("Leaving out %d runs that the study's results do not list, such as %s.", len(strays), strays[0])
-        folders = [folder for folder in folders if folder not in strays]
-    if not folders:
-        raise UpdnError(f"{path} holds no finished run.")
-    order = {folder: place for place, folder in enumerate(listed)}
-    found = []
-    for folder in sorted(folders, key=lambda folder: order.get(folder.resolve(), len(order))):
-        run = FinishedRun(folder, cache, **moved)
-        if result := listed.get(folder.resolve()):
-            found.append(ModelResults(result["model"], [run], result["chosen_base"], result["data"]))
-        else:
-            found.append(ModelResults(model_name(run.record["variant"], run.record["objective"]), [run]))
-    return found
+    def mean(self, figure: str) -> float:
+        """-1 if the model lacks the figure."""
+        return self.figures.get(figure, {}).get("mean", -1)
 
+    def difference(self, base: "ModelResults", figure: str) -> Difference | None:
+        """An accuracy minus another model's, if both models' answers to the same questions are at hand."""
+        name, _, group = figure.partition("/")
+        if base is not self and name in self.record["splits"] and figure in base.figures:
+            with suppress(UpdnError, OSError):
+                split = self.first_run.split(name)
+                if group in split.groups:
+                    return split.difference(base.scores(split), self.scores(split), group)
+        return None
 
-def _is_run(folder: Path) -> bool:
-    return (folder / "config.json").is_file() or RunFolder(folder).settings.is_file()
+    def gain(self, base: "ModelResults", figure: str) -> Figure | None:
+        """A figure minus another model's, with `low` and `high` if they can be paired. `std` is over shared seeds."""
+        ours = self.figures.get(figure)
+        theirs = base.figures.get(figure)
+        if base is self or not (ours and theirs):
+            return None
+        seeds = [
+            value - theirs["by_seed"][seed] for seed, value in ours["by_seed"].items() if seed in theirs["by_seed"]
+        ]
+        gain = {
+            "mean": ours["mean"] - theirs["mean"],
+            "std": spread(seeds)["std"] if seeds else None,
+            "relative_gain": relative_gain(ours["mean"], theirs["mean"]),
+        }
+        if paired := self.difference(base, figure):
+            gain |= {"mean": paired["difference"], "low": paired["low"], "high": paired["high"]}
+        return gain
 
-
-def model_name(variant: str, objective: str) -> str:
-    """Such as `gat+lmh`. A plug-in is called by its class."""
-    names = [variant] if objective in ("bce", "") else [variant, objective]
-    return "+".join(name.rpartition(":")[2] for name in names)
-
-
-def gather_seeds(found: Iterable[ModelResults]) -> list[ModelResults]:
-    """Join the single runs of one name that only the seed sets apart. The others' names then say what else does."""
-    models: list[ModelResults] = []
-    seen: set[Path] = set()
-    for one in found:
-        if one.runs and one.runs[0].folder.path.resolve() in seen:
-            continue
-        seen.update(run.folder.path.resolve() for run in one.runs)
-        same = [model for model in models if model.name == one.name and _is_other_seed(one, model)]
-        if same:
-            same[0].runs += one.runs
-        else:
-            models.append(replace(one, runs=list(one.runs)))
-    for name in {model.name for model in models}:
-        _tell_apart([model for model in models if model.name == name and model.runs])
-    for model, name in zip(models, numbered([model.name for model in models]), strict=True):
-        model.name = name
-    return models
-
-
-def _with_scored_data(run: FinishedRun) -> RunIdentity:
-    scored = {name: digest for name, digest in run.hashes.items() if name not in (TRAIN, "ori", "rep")}
-    return RunIdentity(run.identity | {"scored data": {"hash": scored}})
-
-
-def _is_other_seed(one: ModelResults, model: ModelResults) -> bool:
-    if not (one.runs and model.runs) or one.record["seed"] in [run.record["seed"] for run in model.runs]:
-        return False
-    return not any(_with_scored_data(run).differences(_with_scored_data(one.runs[0])) for run in model.runs)
-
-
-def _labels(run: FinishedRun) -> dict[str, object]:
-    """A run's identity as a name may show it: field by field, and a content by a short hash."""
-    labels: dict[str, object] = {}
-    for name, value in _with_scored_data(run).items():
-        if isinstance(value, dict) and "hash" in value:
-            labels[name] = content_hash(json.dumps(value).encode())[:6]
-        elif isinstance(value, dict):
-            labels |= {key if name == "set" else f"{name}.{key}": item for key, item in value.items()}
-        elif value is not None:
-            labels[name] = value
-    return labels
-
-
-def _tell_apart(namesakes: list[ModelResults]) -> None:
-    """Add to the names as many of their differences as it takes."""
-    labels = [_labels(model.runs[0]) for model in namesakes]
-    details: list[tuple[str, ...]] = [()] * len(namesakes)
-    for key in dict.fromkeys(key for own in labels for key in own):
-        longer = [(*detail, f"{key}={own.get(key, 'default')}") for detail, own in zip(details, labels, strict=True)]
-        if len(set(longer)) > len(set(details)):
-            details = longer
-    for model, detail in zip(namesakes, details, strict=True):
-        if detail:
-            model.name += f" ({', '.join(detail)})"
-
-
-def numbered(names: list[str]) -> list[str]:
-    """The names, with a number after each that came before."""
-    counts = [names[: place + 1].count(name) for place, name in enumerate(names)]
-    return [f"{name} ({count})" if count > 1 else name for name, count in zip(names, counts, strict=True)]
+    @property
+    def paper_figures(self) -> dict[str, float]:
+        """By split, what the model's paper gives, where the data is the paper's."""
+        record = self.record
+        if record["objective"] != "bce" or record["variant"] not in VARIANTS:
+            return {}
+        published = VARIANTS[record["variant"]].paper_figures
+        trained = record["data"]["questions"] + record["splits"].get(HOLDOUT, {}).get("count", 0)
+        names = {split: _PAPER_DATA.get((trained, result["count"]), "") for split, result in record["splits"].items()}
+        return {split: published[name] for split, name in names.items() if name in published}

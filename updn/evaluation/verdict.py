@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from updn.errors import UpdnError
 from updn.evaluation.leaderboard import WORSE, Leaderboard
+from updn.evaluation.model_results import ModelResults
 from updn.metrics.results import BASELINES, Difference, shown_count
 from updn.runs.record import Verdict
 
@@ -40,38 +41,41 @@ def comparison_verdict(board: Leaderboard) -> list[Finding]:
     if not board.ranked_by:
         return [("No split was scored.", "Train with a holdout or a test split to compare models.")]
     best, *rest = board.ranking
-    splits = [split for split in board.ranked_by if split in board.figures[best]]
-    ranked = [name for name in rest if board.ranked_by[-1] in board.figures[name]]
+    splits = [split for split in board.ranked_by if split in best.figures]  # Always with the last of them.
+    ranked = [model for model in rest if splits[-1] in model.figures]
     findings = [_leader(board, best, ranked, splits)]
-    for other in dict.fromkeys([*rest[:1], board.base(best)]):
-        findings += _against(board, best, other, splits)
-    if splits:
-        findings += [_guessing(board, best, splits), _photo(board, best, splits)]
+    base = board.base(best)
+    for other in dict.fromkeys([*rest[:1], base]):
+        shared = [split for split in splits if split in other.figures]
+        if shared and other is not best:
+            findings.append(
+                _against(best, other, f"the base {other.marked}" if other is base else other.marked, shared)
+            )
+    findings += [_guessing(board, best, splits), _photo(best, splits)]
     if ranked and splits != board.ranked_by:
         findings.append(("It has no holdout figure.", "It is ranked by the test alone, which leaning can raise."))
-    if board.models[best].coco_pretrained:
+    if best.coco_pretrained:
         findings.append(
             ("It may have seen the test.", "Its weights were trained on COCO, so they can't be tested on it.")
         )
-    leading = [board.models[name].runs for name in [best, *ranked[:1]]]
-    if any(runs[0].trained and len(runs) == 1 for runs in leading):
+    if any(model.first_run.trained and len(model.runs) == 1 for model in [best, *ranked[:1]]):
         findings.append(("One seed is weak evidence.", "Intervals from one run leave out the luck of training."))
     return findings
 
 
-def _leader(board: Leaderboard, best: str, others: list[str], splits: list[str]) -> Finding:
-    name = board.models[best].marked
-    scores = " and ".join(f"{board.mean(best, one):.1f}%{shown_count(board.count(one))} on the {one}" for one in splits)
+def _leader(board: Leaderboard, best: ModelResults, others: list[ModelResults], splits: list[str]) -> Finding:
+    scores = " and ".join(f"{best.mean(one):.1f}%{shown_count(board.count(one))} on the {one}" for one in splits)
     if not others:
-        return f"{name} scores {scores or 'on other splits only'}.", ""
-    figure = board.ranked_by[-1]
+        return f"{best.marked} scores {scores}.", ""
+    second = others[0]
+    figure = splits[-1]
     measure = f"On the {figure}, it" if len(splits) > 1 else "It"
-    if len(splits) > 1 and WORSE in board.figures[others[0]]:
+    if len(splits) > 1 and WORSE in second.figures:
         figure = WORSE
         measure = "By the worse of the two, it"
-    lead = board.mean(best, figure) - board.mean(others[0], figure)
-    claim = f"{name} {'is the best' if lead > 0 else 'ties for best'} of {len(others) + 1} models."
-    return claim, f"It scores {scores}. {measure} leads {others[0]} by {lead:.1f} points."
+    lead = best.mean(figure) - second.mean(figure)
+    claim = f"{best.marked} {'is the best' if lead > 0 else 'ties for best'} of {len(others) + 1} models."
+    return claim, f"It scores {scores}. {measure} leads {second.name} by {lead:.1f} points."
 
 
 def _standing(paired: dict[str, Difference], phrases: Phrases, what: str = "") -> str:
@@ -82,28 +86,19 @@ def _standing(paired: dict[str, Difference], phrases: Phrases, what: str = "") -
     return ", and ".join(f"{phrase}{what} on {' and '.join(where)}" for phrase, where in splits.items())
 
 
-def _against(board: Leaderboard, best: str, other: str, splits: list[str]) -> list[Finding]:
-    name = board.models[other].marked
-    if other == board.base(best):
-        name = f"the base {name}"
-    shared = [split for split in splits if split in board.figures[other]]
-    if other == best or not shared:
-        return []
-    differences = {split: board.difference(best, other, split) for split in shared}
+def _against(best: ModelResults, other: ModelResults, name: str, splits: list[str]) -> Finding:
+    differences = {split: best.difference(other, split) for split in splits}
     paired = {split: found for split, found in differences.items() if found}
     if paired:
         text = "; and ".join(_points(found, f" on the {split}") for split, found in paired.items())
-        return [(f"Against {name}, it is {_standing(paired, _AHEAD)}.", f"The paired difference is {text}.")]
-    text = ", and ".join(
-        f"{board.mean(best, one) - board.mean(other, one):+z.1f} points on the {one}" for one in shared
-    )
+        return f"Against {name}, it is {_standing(paired, _AHEAD)}.", f"The paired difference is {text}."
+    text = ", and ".join(f"{best.mean(one) - other.mean(one):+z.1f} points on the {one}" for one in splits)
     claim = f"Against {name}, the noise is unknown."
-    return [(claim, f"It is {text}, but an interval needs the data and both models' answers.")]
+    return claim, f"It is {text}, but an interval needs the data and both models' answers."
 
 
-def _guessing(board: Leaderboard, best: str, splits: list[str]) -> Finding:
+def _guessing(board: Leaderboard, best: ModelResults, splits: list[str]) -> Finding:
     """Against the better of the prior and the coin toss. The inverse prior is no guess: it has to know the shift."""
-    model = board.models[best]
     parts = []
     paired = {}
     for name in splits:
@@ -112,10 +107,10 @@ def _guessing(board: Leaderboard, best: str, splits: list[str]) -> Finding:
         if prior is None:
             return "Whether it beats guessing can't be told.", "The data has no training split to take the priors from."
         guess = "prior" if prior >= coin_toss else "coin_toss"
-        text = f"{board.mean(best, name) - max(prior, coin_toss):+z.1f} points on the {name}"
+        text = f"{best.mean(name) - max(prior, coin_toss):+z.1f} points on the {name}"
         with suppress(UpdnError):
-            split = model.runs[0].split(name)
-            paired[name] = split.difference(split.baselines[guess], model.scores(split))
+            split = best.first_run.split(name)
+            paired[name] = split.difference(split.baselines[guess], best.scores(split))
             text = _points(paired[name], f" on the {name}")
         parts.append(f"Against the {BASELINES[guess]}, it is {text}.")
     if not paired:
@@ -123,9 +118,9 @@ def _guessing(board: Leaderboard, best: str, splits: list[str]) -> Finding:
     return f"It {_standing(paired, _BEATS, ' guessing')}.", " ".join(parts)
 
 
-def _photo(board: Leaderboard, best: str, splits: list[str]) -> Finding:
-    for split in sorted(splits, key=lambda split: -board.figures[best][split]["count"]):
-        found = list(filter(None, (run.over_swapped(split) for run in board.models[best].runs)))
+def _photo(best: ModelResults, splits: list[str]) -> Finding:
+    for split in sorted(splits, key=lambda split: -best.figures[split]["count"]):
+        found = list(filter(None, (run.over_swapped(split) for run in best.runs)))
         if found:
             clear = sum(one["low"] > 0 for one in found)
             mean = statistics.fmean(one["difference"] for one in found)
@@ -135,7 +130,7 @@ def _photo(board: Leaderboard, best: str, splits: list[str]) -> Finding:
             claim = f"It {_USES_PHOTO[0 if 2 * clear > len(found) else 2]}."
             return claim, f"The right photo, against another, is worth {worth}."
     for split in splits:
-        if f"{split}/swapped" in board.figures[best]:
-            gain = board.mean(best, split) - board.mean(best, f"{split}/swapped")
+        if f"{split}/swapped" in best.figures:
+            gain = best.mean(split) - best.mean(f"{split}/swapped")
             return f"The right photo is worth {gain:+z.1f} points on the {split}.", "This probe has no interval."
     return "Whether it uses the photo can't be told.", "That takes the model itself, to ask it about other photos."

@@ -9,7 +9,7 @@ import numpy as np
 
 from updn.data.photos import PhotoFile, Photos
 from updn.data.predictions import Predictions
-from updn.data.split import SLICE_GROUP, Split
+from updn.data.split import HOLDOUT, SLICE_GROUP, Split
 from updn.errors import UpdnError
 from updn.evaluation.leaderboard import Leaderboard
 from updn.metrics.results import ANSWER_TYPES, RIGHT
@@ -24,9 +24,7 @@ _FLIPS = "rewording flips the answer"
 
 def sample_questions(board: Leaderboard, photos: Photos, share: float) -> dict[str, Any]:
     """What `report.js` shows. `share` is this data set's part of the page. The answers are of first seeds."""
-    if not board.ranked_by:
-        raise UpdnError("No split was scored.")
-    whole, models = board.answering(board.ranked_by[-1])
+    whole, models = board.answering(board.test or HOLDOUT)
     split = whole.scored
     scores = np.stack([model.scores(whole)[0] for model in models])
     predictions = [model.predictions(whole)[0].take(whole.counted) for model in models]
@@ -42,16 +40,16 @@ def sample_questions(board: Leaderboard, photos: Photos, share: float) -> dict[s
     files = photos.find(split.image_ids)
     has_photo = np.array([not file.missing for file in files])[split.images]
     rows = _varied(split, [pool[has_photo[pool]] for pool in pools])[: max(int(MOST_QUESTIONS * share), 1)]
-    thumbnails = _thumbnails({image: files[image] for image in split.images[rows]}, MOST_BYTES * share)
+    images = split.images.tolist()
+    thumbnails = _thumbnails({images[row]: files[images[row]] for row in rows}, MOST_BYTES * share)
     if not thumbnails:
         raise UpdnError(f"None of the photos of the {split.name} split could be read in {photos.label}.")
 
-    places = {image: place for place, image in enumerate(thumbnails)}
     members = {name: set(np.intersect1d(rows, found).tolist()) for name, found in slices.items()}
     questions = split.table["question"]
     items = [
         {
-            "photo": places[split.images[row]],
+            "photo": images[row],
             "question": _short(questions[row].as_py()),
             "original": _short(questions[int(originals[row])].as_py()) if originals[row] != row else "",
             "references": Counter(map(_short, split.table["answers"][row].as_py())).most_common(6),
@@ -60,7 +58,7 @@ def sample_questions(board: Leaderboard, photos: Photos, share: float) -> dict[s
             "answers": [_answer(one, row, score) for one, score in zip(predictions, scores[:, row], strict=True)],
         }
         for row in rows
-        if split.images[row] in places
+        if images[row] in thumbnails
     ]
     return {
         "split": split.name,
@@ -70,7 +68,7 @@ def sample_questions(board: Leaderboard, photos: Photos, share: float) -> dict[s
         "calibrated": [one.calibrated for one in predictions],
         "types": [name for name in ANSWER_TYPES if any(item["type"] == name for item in items)],
         "slices": [name for name in slices if any(name in item["slices"] for item in items)],
-        "photos": list(thumbnails.values()),
+        "photos": thumbnails,
         "items": items,
     }
 

@@ -15,8 +15,9 @@ from updn.data.split import HOLDOUT
 from updn.data.training_splits import TRAIN
 from updn.errors import UpdnError
 from updn.evaluation.comparison_tables import TERMS, lay_out, method_notes
+from updn.evaluation.grouping import find_runs, gather_seeds, numbered
 from updn.evaluation.leaderboard import Leaderboard
-from updn.evaluation.model_results import ModelResults, find_runs, gather_seeds, numbered
+from updn.evaluation.model_results import ModelResults
 from updn.evaluation.stored_answers import answer_outside, outside_name, probe_run
 from updn.evaluation.verdict import comparison_verdict
 from updn.options import ReportOptions, takes
@@ -50,7 +51,10 @@ class Section:
         self.left_out = {"probes": " ".join(unprobed)} if unprobed else {}
         for name, draw in CHARTS.items():
             with self._optional(name):
-                self.charts[name] = draw(board, colours)
+                chart = draw(board, colours)
+                if not chart.panels:
+                    raise UpdnError(chart.why_empty)
+                self.charts[name] = chart
         with self._optional("browser"):
             for run in {run.record["store"]: run for run in board.runs}.values():
                 run.require_same_photos()
@@ -80,7 +84,7 @@ def write_report(options: ReportOptions) -> Path:
     photos = Photos(options.images) if options.images else None
     with tempfile.TemporaryDirectory() as scratch:
         boards = find_leaderboards(options, Path(scratch))
-        colours = model_colours(model.marked for board, _ in boards for model in board.models.values())
+        colours = model_colours(model.marked for board, _ in boards for model in board.models)
         sections = [Section(board, unprobed, colours, photos, 1 / len(boards)) for board, unprobed in boards]
         page = render_page(
             "report.html",
@@ -96,8 +100,6 @@ def write_report(options: ReportOptions) -> Path:
 
 def _write_figures(folder: Path, sections: Sequence[Section], overwrite: bool) -> None:
     """Each chart as `DATA-NAME.pdf` and `.svg`, and all tables as `tables.tex`."""
-    if folder.exists() and not folder.is_dir():
-        raise UpdnError(f"{folder} is a file. Name a folder as --figures.")
     files = {}
     for section in sections:
         for name, chart in section.charts.items():
@@ -131,8 +133,8 @@ def find_leaderboards(options: ReportOptions, scratch: Path) -> list[tuple[Leade
             found += find_runs(source, cache, data=data, images=images)
     if not (found or data):
         raise UpdnError("Name at least one run, or with --data what the predictions answer.")
-    first = next((model for model in found if model.runs[0].trained), ModelResults("", []))
-    like = first.runs[0] if first.runs else None
+    first = next((model for model in found if model.first_run.trained), ModelResults("", []))
+    like = first.first_run if first.runs else None
     for place, source in enumerate(outside):
         inputs = like.inputs if like else DataInputs(data, images=images)
         how = options.device, options.trust_remote_code
@@ -175,7 +177,7 @@ def _by_data(models: list[ModelResults]) -> list[list[ModelResults]]:
     for model in models:
         for group in groups:
             named_apart = model.data and group[0].data and model.data != group[0].data
-            if not named_apart and _share_questions(model.runs[0], group[0].runs[0]):
+            if not named_apart and _share_questions(model.first_run, group[0].first_run):
                 group.append(model)
                 break
         else:

@@ -7,10 +7,10 @@ import colorsys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import altair as alt
-import numpy as np
 import vl_convert
 from PIL import ImageColor
 
@@ -96,14 +96,12 @@ def points_panel(title: str, axis: str, points: Sequence[Point], colours: Colour
         | {"shape": "circle" if point.label in colours else "diamond"}
         for row, point in zip(labels, points, strict=True)
     ).encode(y=y, color=alt.Color("colour:N", scale=None))
-    scale = alt.Scale(zero=zero, padding=8)
+    x = alt.X("low:Q", scale=alt.Scale(zero=zero, padding=8), title=axis)
     layers = [
-        base.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", scale=scale, title=axis), x2="high:Q"),
-        base.mark_point(filled=True, size=70, opacity=1).encode(
-            x=alt.X("value:Q", scale=scale, title=axis), shape=alt.Shape("shape:N", scale=None)
-        ),
+        base.mark_rule(strokeWidth=2).encode(x=x, x2="high:Q"),
+        base.mark_point(filled=True, size=70, opacity=1).encode(x="value:Q", shape=alt.Shape("shape:N", scale=None)),
     ]
-    line = _data([{"zero": 0}]).mark_rule(color=_GREY, strokeDash=[4, 3]).encode(x=alt.X("zero:Q", title=axis))
+    line = _data([{"zero": 0}]).mark_rule(color=_GREY, strokeDash=[4, 3]).encode(x="zero:Q")
     return alt.layer(*([line, *layers] if zero else layers), title=title, height=height)
 
 
@@ -115,18 +113,20 @@ def shares_panel(kind: str, bars: Mapping[str, Priors], named: set[str]) -> Pane
     labels, y, height = _rows(list(bars), 19)
     parts = []
     for row, one in zip(labels, shares, strict=True):
-        ends = np.cumsum([0, *(100 * one.get(answer, 0) for answer in answers)]).tolist()
-        for place, (answer, start, end) in enumerate(zip(answers, ends, ends[1:], strict=False)):
-            text = answer if end - start > 3 * len(answer) + 2 else ""
-            drawn = {"start": start, "end": end, "middle": (start + end) / 2, "text": text}
+        start = 0.0
+        for place, answer in enumerate(answers):
+            width = 100 * one.get(answer, 0)
+            text = answer if width > 3 * len(answer) + 2 else ""
+            drawn = {"start": start, "end": start + width, "middle": start + width / 2, "text": text}
             parts.append(drawn | {"row": row, "colour": _answer_colour(answer, place)})
+            start += width
     base = _data(parts).encode(y=y)
     x = alt.X("start:Q", scale=alt.Scale(domain=[0, 100]), axis=None)
     whole = _data({"row": row, "start": 0, "end": 100} for row in labels).encode(y=y, x=x, x2="end:Q")
     return alt.layer(
         whole.mark_bar(color=_GREY, opacity=0.18),
         base.mark_bar().encode(color=alt.Color("colour:N", scale=None), x=x, x2="end:Q"),
-        base.mark_text(fontSize=11, color="#111111").encode(x=alt.X("middle:Q", axis=None), text="text:N"),
+        base.mark_text(fontSize=11, color="#111111").encode(x="middle:Q", text="text:N"),
         title=f"“{kind} …”",
         height=height,
     )
@@ -140,25 +140,28 @@ def _answer_colour(answer: str, place: int) -> str:
 
 
 def lines_panel(
-    title: str, axes: tuple[str, str], lines: Mapping[str, tuple[Sequence[float], np.ndarray]], colours: Colours
+    title: str,
+    axes: tuple[str, str],
+    lines: Mapping[str, Sequence[Iterable[float]]],
+    colours: Colours,
+    xs: Sequence[float] = (),
 ) -> Panel:
-    """For each name, its x values and its y values (seeds, x): their mean, in a band from lowest to highest."""
+    """For each name, the mean of its seeds' values, in a band from lowest to highest. They are at `xs`, or 1, 2, ..."""
+    points = {name: list(zip(*seeds, strict=True)) for name, seeds in lines.items()}
+    lengths = list(map(len, points.values()))
+    steps = xs or list(range(1, max(lengths) + 1))
+    ticks = {} if xs else {"values": steps[:: len(steps) // 8 + 1], "format": "d"}
     base = _data(
-        {"name": name, "x": float(x), "y": float(y.mean()), "low": float(y.min()), "high": float(y.max())}
-        for name, (xs, ys) in lines.items()
-        for x, y in zip(xs, ys.T, strict=True)
-    )
-    steps = sorted({x for xs, _ in lines.values() for x in xs})
-    ticks = {"values": steps[:: len(steps) // 8 + 1], "format": "d"} if all(isinstance(x, int) for x in steps) else {}
-    x = alt.X("x:Q", title=axes[0], scale=alt.Scale(zero=False, nice=False), axis=ticks)
-    scale = alt.Scale(domain=list(lines), range=[colours[name] for name in lines])
-    base = base.encode(x=x, color=alt.Color("name:N", scale=scale, title=None))
-    free = alt.Scale(zero=False)
-    return alt.layer(
-        base.mark_area(opacity=0.15).encode(y=alt.Y("low:Q", scale=free, title=axes[1]), y2="high:Q"),
-        base.mark_line(strokeWidth=1.8, point=any(len(xs) == 1 for xs, _ in lines.values())).encode(
-            y=alt.Y("y:Q", scale=free, title=axes[1])
+        {"name": name, "x": steps[place], "y": fmean(ys), "low": min(ys), "high": max(ys)}
+        for name in points
+        for place, ys in enumerate(points[name])
+    ).encode(
+        x=alt.X("x:Q", title=axes[0], scale=alt.Scale(zero=False, nice=False), axis=ticks),
+        color=alt.Color(
+            "name:N", scale=alt.Scale(domain=list(lines), range=[colours[name] for name in lines]), title=None
         ),
-        title=title,
-        height=190,
     )
+    y = alt.Y("low:Q", scale=alt.Scale(zero=False), title=axes[1])
+    band = base.mark_area(opacity=0.15).encode(y=y, y2="high:Q")
+    mean = base.mark_line(strokeWidth=1.8, point=1 in lengths).encode(y="y:Q")
+    return alt.layer(band, mean, title=title, height=190)

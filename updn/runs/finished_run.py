@@ -61,16 +61,13 @@ class FinishedRun:
 
     @cached_property
     def inputs(self) -> DataInputs:
-        if not self.folder.settings.is_file():
-            raise UpdnError(f"{self.folder.path} has no private folder, which holds a run's answers.")
-        skip_bad = {"skip_bad": "skip_bad" in self.record["options"]}
-        return DataInputs(**skip_bad | read_json(self.folder.settings)["options"] | self._moved)
+        saved = read_json(self.folder.settings)["options"] if self.folder.settings.is_file() else {}
+        saved.setdefault("skip_bad", "skip_bad" in self.record["options"])
+        return DataInputs(**saved | self._moved)
 
     @property
     def paths(self) -> list[object]:
         """Those that a message about the run may name."""
-        if not self.folder.settings.is_file():
-            return [self.folder.path]
         return [self.folder.path, *self.inputs, *self.inputs.eval_data]
 
     @cached_property
@@ -82,7 +79,10 @@ class FinishedRun:
 
     @cached_property
     def identity(self) -> RunIdentity:
-        return RunIdentity(self.record["identity"], data={"hash": self.hashes.get(TRAIN)})
+        """With the data that it was scored on, since runs that differ in that are not seeds of one model."""
+        scored = {name: digest for name, digest in self.hashes.items() if name not in (TRAIN, "ori", "rep")}
+        data = {"data": {"hash": self.hashes.get(TRAIN)}, "scored data": {"hash": scored}}
+        return RunIdentity(self.record["identity"] | data)
 
     def split(self, name: str) -> Split:
         """A scored split, or `train`. Data that has changed since the run is refused."""
@@ -117,6 +117,8 @@ class FinishedRun:
         return UpdnError(f"{self.inputs.data} is not the data that {self.folder.path} was trained and scored on.")
 
     def _read(self, columns: dict[str, str]) -> Splits:
+        if not self.folder.settings.is_file():
+            raise UpdnError(f"{self.folder.path} has no private folder, which holds a run's answers.")
         inputs = self.inputs._replace(column={**columns, **(self.inputs.column or {})}, images=None)
         held = read_json(self.folder.holdout)  # None if nothing was trained.
         priors = read_json(self.folder.priors)
@@ -191,7 +193,7 @@ class FinishedRun:
 
     def require_same_photos(self) -> None:
         """Refuse a rebuilt store, and photos that were edited since the run. What is gone has not changed."""
-        store = self.store() if self.folder.settings.is_file() and local_path(self.inputs.features) else None
+        store = self.store() if local_path(self.inputs.features) else None
         if not (store and store.photos):
             return
         sources = []

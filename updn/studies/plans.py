@@ -321,7 +321,7 @@ def _methods() -> Plan:
 
 
 def published_tables(boards: Sequence[Leaderboard]) -> list[Table]:
-    used = {model.record["objective"] for board in boards for model in board.models.values()}
+    used = {model.record["objective"] for board in boards for model in board.models}
     rows = [[name, *one[:4]] for name, one in PUBLISHED.items() if name in used]
     note = (
         "The authors' own figures, from their own models, features and full data sets, often with the checkpoint that "

@@ -33,24 +33,22 @@ def check_study_files(output: Path, name: str, overwrite: bool, inputs: Sequence
 
 def model_summaries(board: Leaderboard, output: Path) -> Iterator[dict[str, Any]]:
     """What the JSON file has under "results", for one data set."""
-    for name, model in board.models.items():
+    for model in board.models:
+        base = board.base(model)
         record: Any = model.record
         yield {
             "data": board.data,
-            "model": name,
-            "trained": model.runs[0].trained,
+            "model": model.name,
+            "trained": model.first_run.trained,
             **{key: record[key] for key in ("variant", "objective", "parameters", "coco_pretrained", "command")},
             "seeds": [run.record["seed"] for run in model.runs],
             "runs": [run.folder.path.relative_to(output).as_posix() for run in model.runs],
             "counts": {split: result["count"] for split, result in record["splits"].items()},
-            "figures": {
-                key: figure | {"difference": board.gain(name, board.base(name), key)}
-                for key, figure in board.figures[name].items()
-            },
+            "figures": {key: figure | {"difference": model.gain(base, key)} for key, figure in model.figures.items()},
             "controls": {split: result.get("controls", {}) for split, result in record["splits"].items()},
-            "paper": board.paper_figures(name),
-            "chosen_base": board.chosen_base(name),
-            "base": board.base(name),
+            "paper": model.paper_figures,
+            "chosen_base": model.base,
+            "base": base.name,
         }
 
 

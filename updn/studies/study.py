@@ -15,8 +15,9 @@ from updn.data.split import HOLDOUT
 from updn.data.tables.loading import load_splits
 from updn.errors import UpdnError
 from updn.evaluation.comparison_tables import lay_out
-from updn.evaluation.leaderboard import Leaderboard, spread
-from updn.evaluation.model_results import ModelResults, gather_seeds
+from updn.evaluation.grouping import gather_seeds
+from updn.evaluation.leaderboard import Leaderboard
+from updn.evaluation.model_results import ModelResults, spread
 from updn.evaluation.stored_answers import answer_outside
 from updn.options import StudyOptions
 from updn.processes import on_main, processes

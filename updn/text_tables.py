@@ -44,7 +44,7 @@ class Table:
         from tabulate import tabulate
 
         sides = ["left"] * left + ["right"] * (len(self.header) - left)
-        return tabulate(rows[1:], rows[0], form, colalign=sides, disable_numparse=True, preserve_whitespace=True)
+        return tabulate(rows, "firstrow", form, colalign=sides, disable_numparse=True, preserve_whitespace=True)
 
     def as_latex(self, prefix: str, note: str) -> str:
         """It needs only the booktabs package, and is labelled `tab:PREFIX-TITLE`. `note` is for one that has none."""

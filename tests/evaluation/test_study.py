@@ -22,7 +22,7 @@ from updn.evaluation.model_results import ModelResults
 from updn.runs.finished_run import FinishedRun
 from updn.studies import jobs
 from updn.studies.plans import BUILT_IN, read_plan
-from updn.studies.workers import Workers, worker_environments
+from updn.studies.workers import share_out, worker_environments
 from updn.text import without_folders
 
 PLUG_INS = """
@@ -293,8 +293,7 @@ def test_a_killed_worker_costs_one_task():
         with contextlib.suppress(BrokenExecutor):
             return do(task)
 
-    with Workers([{"PLACE": "a"}, {"PLACE": "b"}]) as workers:
-        outcomes = workers.map(work, range(6), around)
+    outcomes = share_out(work, range(6), [{"PLACE": "a"}, {"PLACE": "b"}], around)
     assert outcomes[:2] == [(0, "a"), None] and [one[0] for one in outcomes[2:]] == [2, 3, 4, 5]
 
 

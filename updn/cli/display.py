@@ -40,7 +40,7 @@ def _accuracies(title: str, rows: Sequence[tuple[str, Json]]) -> str:
     """Accuracy overall and by answer type. A figure from few questions has their number beside it."""
     table = [cells(label, figures.get("count"), figures["accuracy"]) for label, figures in rows]
     for kind in ANSWER_TYPES:
-        notes = [shown_count(figures.get("count_by_answer_type", {}).get(kind)) for _, figures in rows]
+        notes = [shown_count(figures["count_by_answer_type"].get(kind)) for _, figures in rows]
         for row, (_, figures), note in zip(table, rows, notes, strict=True):
             value = figures["by_answer_type"].get(kind)
             row.append("" if value is None else f"{value:.1f}{note:{max(map(len, notes))}}")
@@ -56,7 +56,7 @@ def scores(splits: Mapping[str, Json], all_slices: bool = False) -> str:
         others = {BASELINES[baseline]: values for baseline, values in figures.get("controls", {}).items()}
         if "swapped_images" in figures:
             others["swapped images"] = figures["swapped_images"]
-        counts = {"count_by_answer_type": figures.get("count_by_answer_type", {})}
+        counts = {"count_by_answer_type": figures["count_by_answer_type"]}
         rows += [(f"  {label}", counts | values) for label, values in others.items()]
         slices = figures.get("slices", {}).items()
         rows += [(f"  slice {label}", values) for label, values in slices if all_slices or "=" not in label]

@@ -3,7 +3,7 @@
 import argparse
 import json
 from collections.abc import Callable, Collection
-from dataclasses import MISSING, Field, fields
+from dataclasses import MISSING, fields
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -118,21 +118,18 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_options(parser: argparse.ArgumentParser, kind: Any, without: Collection[str] = ()) -> None:
     for field in sorted(fields(kind), key=lambda field: field.kw_only is True):
-        if field.metadata and field.name not in without:
-            _add_option(parser, field)
-
-
-def _add_option(parser: argparse.ArgumentParser, field: Field) -> None:
-    details = {name: value for name, value in field.metadata.items() if value is not None}
-    if details.pop("positional", False):
-        parser.add_argument(field.name, **details)
-        return
-    if field.type in _NUMBERS:
-        details["type"] = _NUMBERS[field.type]
-    if field.name in (*FIELD_OPTIONS, "columns"):
-        details["action"] = _Pairs
-    if field.default is MISSING:
-        details["required"] = field.default_factory is MISSING
-    elif field.default:
-        details["help"] += f" (default: {field.default:{'.3g' if field.type is float else ''}})"
-    parser.add_argument(details.pop("flag", "--" + field.name.replace("_", "-")), dest=field.name, **details)
+        if not field.metadata or field.name in without:
+            continue
+        details = {name: value for name, value in field.metadata.items() if value is not None}
+        if details.pop("positional", False):
+            parser.add_argument(field.name, **details)
+            continue
+        if field.type in _NUMBERS:
+            details["type"] = _NUMBERS[field.type]
+        if field.name in (*FIELD_OPTIONS, "columns"):
+            details["action"] = _Pairs
+        if field.default is MISSING:
+            details["required"] = field.default_factory is MISSING
+        elif field.default:
+            details["help"] += f" (default: {field.default:{'.3g' if field.type is float else ''}})"
+        parser.add_argument(details.pop("flag", "--" + field.name.replace("_", "-")), dest=field.name, **details)

@@ -82,8 +82,8 @@ def _choose_split(runs: list[FinishedRun], options: CompareOptions) -> Split:
         return split_to_score(read_splits(options.data, options), options.split, options.data, options)
     if not runs:
         raise UpdnError("Files of predictions need --data, and have no holdout of their own.")
-    moved = {"data": options.data and str(options.data), "column": options.columns, "skip_bad": options.skip_bad}
-    run = FinishedRun(runs[0].folder.path, runs[0].cache, **moved)
+    data = str(options.data or "")
+    run = FinishedRun(runs[0].folder.path, runs[0].cache, data=data, column=options.columns, skip_bad=options.skip_bad)
     return split_to_score(under_rule(run.splits, options.rule), options.split, run.folder.path, options)
 
 

@@ -66,8 +66,7 @@ def with_training_priors(splits: Splits) -> Splits:
     """With the priors of the training split, if there is one besides the split that will be scored."""
     if TRAIN not in splits or len(splits) == 1 or not splits[TRAIN].has_answers:
         return splits
-    priors = splits[TRAIN].own_priors()
-    return with_fields(splits, priors=priors)
+    return with_fields(splits, priors=splits[TRAIN].own_priors())
 
 
 def split_to_score(splits: Splits, name: str | None, data: object, options: ScoringOptions) -> Split:

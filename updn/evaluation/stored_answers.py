@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from updn.data.inputs import DataInputs, Images
 from updn.data.predictions import write_predictions
@@ -20,7 +20,14 @@ from updn.runs.record import RUN_VERSION
 from updn.sources import is_file, public_name
 
 
-def probe_run(run: FinishedRun, device: str = "auto", trust_remote_code: bool = False) -> None:
+class LoadingOptions(Protocol):
+    """What the options of both a study's run and a report say about opening a model."""
+
+    device: str
+    trust_remote_code: bool
+
+
+def probe_run(run: FinishedRun, device: str, trust_remote_code: bool) -> None:
     """Probe a run's own model, unless that has been done."""
     if run.trained and not run.probes and run.splits and run.store():
         answerer = open_answerer(run.folder.path, device, trust_remote_code=trust_remote_code)
@@ -53,10 +60,9 @@ def answer_outside(
     output: Path,
     inputs: DataInputs,
     like: FinishedRun | None,
+    options: LoadingOptions,
     names: Sequence[str] = (),
     probes: bool = True,
-    device: str = "auto",
-    trust_remote_code: bool = False,
 ) -> FinishedRun:
     """Let someone else's model, or a file of predictions, stand beside runs. Its answers are kept as a run's are.
 
@@ -76,7 +82,7 @@ def answer_outside(
         raise UpdnError(f"{inputs.data} has no split with answers to score {source} on.")
     require_known("split", splits, *names)
 
-    answerer = open_answerer(source, device, trust_remote_code=trust_remote_code)
+    answerer = open_answerer(source, options.device, trust_remote_code=options.trust_remote_code)
     images = inputs._replace(features=None if inputs.images else inputs.features, skip_bad=False)
     names = names or (list(splits) if answerer.live else [pick_split(splits, None, inputs.data).name])
     predictions = {name: answerer.answer_split(splits[name], images) for name in names}

@@ -45,7 +45,7 @@ def sample_questions(board: Leaderboard, photos: Photos, share: float) -> dict[s
     if not thumbnails:
         raise UpdnError(f"None of the photos of the {split.name} split could be read in {photos.label}.")
 
-    members = {name: set(np.intersect1d(rows, found).tolist()) for name, found in slices.items()}
+    members = {name: np.intersect1d(rows, found) for name, found in slices.items()}
     questions = split.table["question"]
     items = [
         {

@@ -29,9 +29,8 @@ class Chart(NamedTuple):
 
 
 def _headline_figures(board: Leaderboard) -> dict[str, str]:
-    titles = {split: f"{split} (training priors)" if split == HOLDOUT else split for split in board.ranked_by}
-    if titles:
-        titles[f"{board.ranked_by[-1]}/other"] = f"{board.ranked_by[-1]}, other answers"
+    last = board.test or HOLDOUT
+    titles = {HOLDOUT: "holdout (training priors)", board.test: board.test, f"{last}/other": f"{last}, other answers"}
     return {figure: title + shown_count(board.count(figure)) for figure, title in titles.items() if board.count(figure)}
 
 

@@ -137,8 +137,7 @@ def find_leaderboards(options: ReportOptions, scratch: Path) -> list[tuple[Leade
     like = first.first_run if first.runs else None
     for place, source in enumerate(outside):
         inputs = like.inputs if like else DataInputs(data, images=images)
-        how = options.device, options.trust_remote_code
-        answered = answer_outside(str(source), scratch / str(place), inputs, like, (), True, *how)
+        answered = answer_outside(str(source), scratch / str(place), inputs, like, options)
         found.append(replace(first, name=outside_name(source), runs=[answered]))
 
     groups = _by_data(found)

@@ -101,24 +101,23 @@ class RunFolder:
     @contextmanager
     def staging(self) -> Iterator["RunFolder"]:
         """A folder to write the finished run to. Once it is whole, its files take the place of any earlier run's."""
+        from updn.modeling.shipping import code_files
+
         new = RunFolder(self._staged)
         replacing_logs = self.work != self.private
         for leftover in [*new.path.glob("*"), *new.private.glob("*/*")]:
             if leftover.is_file() and "logs" not in leftover.relative_to(new.path).parts:
                 leftover.unlink()
         yield new
-        outdated = [self.probes, *self.plugins.glob("*"), *self.predictions("*").parent.glob("*"), *self._model_files()]
-        outdated += [path for path in (self.private / "logs").rglob("*") if path.is_file() and replacing_logs]
-        replace_files(new.path, self.path, self.results.name, outdated)
+        # The new run may lack any of these.
+        outdated = [self.probes, *self.plugins.glob("*"), *self.private.glob("predictions/*")]
+        outdated += self.path.glob(f"{EXTRACTOR_FOLDER}/*")
+        outdated += [self.path / name for name in code_files(self.path)]
+        if replacing_logs:
+            outdated += self.private.glob("logs/**/*")
+        replace_files(new.path, self.path, self.results.name, filter(Path.is_file, outdated))
         (self.private / "checkpoint.pt").unlink()
         shutil.rmtree(new.path)
-
-    def _model_files(self) -> list[Path]:
-        """The code and the extractor of the model that is there now, which another model may not have."""
-        from updn.modeling.shipping import code_files
-
-        files = [*self.path.glob(f"{EXTRACTOR_FOLDER}/*"), *(self.path / name for name in code_files(self.path))]
-        return [path for path in files if path.is_file()]
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         import torch

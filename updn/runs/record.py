@@ -25,8 +25,8 @@ class RunIdentity(dict[str, Any]):
     def shown(self, name: str) -> str | None:
         """A part as text, unless it is a content."""
         value = self.get(name)
-        if isinstance(value, dict):
-            return None if "hash" in value else ", ".join(f"{key}={item}" for key, item in value.items())
+        if isinstance(value, dict) and "hash" in value:
+            return None
         return "default" if value is None else str(value)
 
 

@@ -4,13 +4,13 @@ import gc
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from updn import compat
 from updn.data.split import HOLDOUT
-from updn.errors import UpdnError, brief, require_known
+from updn.errors import UpdnError, attempt, brief, require_known
 from updn.evaluation.stored_answers import probe_run
 from updn.factory.creation import load_model
 from updn.factory.plugins import plugin_hashes
@@ -39,6 +39,9 @@ class Job:
     plugins: dict[str, str]  # The hashes of their code when the study began.
     outdated: bool = False  # Whether a finished run in its folder is to be replaced.
 
+    def __str__(self) -> str:
+        return f"{self.name} on {self.data}, seed {self.settings.seed}"
+
     @property
     def name(self) -> str:
         return f"{self.model.name} ({setting_name(self.setting)})" if self.setting else self.model.name
@@ -64,14 +67,16 @@ class Job:
         return FinishedRun(self.folder.path, cache, **run_inputs(self.settings)._asdict())
 
 
-def plan_jobs(plan: Plan, output: Path, seeds: Sequence[int] | None, overrides: Options) -> list[Job]:
+def plan_jobs(
+    plan: Plan, data_sets: dict[str, str], output: Path, seeds: Sequence[int] | None, overrides: Options
+) -> list[Job]:
     """Every run of the study. `overrides` take precedence over its own options."""
     earlier = read_summary(output / f"{plan.name}.json")
     old_folders = compat.study_folders(earlier) if earlier else {}
     jobs = []
-    for data, source in plan.data.items():
+    for data, source in data_sets.items():
         for model, options in zip(plan.models, _options_by_model(plan, overrides), strict=True):
-            if model.source and model.data in (None, data):
+            if model.source and model.data in ("", data):
                 path = Path("runs", slug(data), slug(model.name), "answers")
                 settings = make_settings(**grid(options)[0][1], data=source, output=output / path)
                 jobs.append(Job(data, model, {}, path, settings, {}))
@@ -85,6 +90,7 @@ def plan_jobs(plan: Plan, output: Path, seeds: Sequence[int] | None, overrides: 
                     path = folder / f"seed{seed}"
                     settings = make_settings(**chosen, data=source, seed=seed, output=output / path)
                     jobs.append(Job(data, model, setting, path, settings, plugins))
+    require_known("data set", data_sets, *(model.data for model in plan.models if model.data))
     _check(plan, jobs)
     return jobs
 
@@ -125,7 +131,6 @@ def _check(plan: Plan, jobs: list[Job]) -> None:
         raise UpdnError("Two models of the study would share a folder. Give one another `name`.")
     names = [model.name for model in plan.models] + [job.name for job in jobs if not plan.select]
     require_known("base model", dict.fromkeys(names), *(model.base for model in plan.models if model.base))
-    require_known("data set", plan.data, *(model.data for model in plan.models if model.data))
     for job in jobs:
         has_holdout = job.settings.recipe == "default" if job.settings.holdout is None else job.settings.holdout > 0
         if plan.select and job.setting and (HOLDOUT in job.setting or not has_holdout):
@@ -137,14 +142,15 @@ def _check(plan: Plan, jobs: list[Job]) -> None:
 def find_changes(jobs: Sequence[Job], cache: SplitCache) -> list[list[str]]:
     """For each job, what has changed since the finished run in its folder was trained."""
     identities: dict[str, RunIdentity] = {}  # By model, since its inputs may be large.
-    photos: dict[str, list[str]] = {}
+    faults: dict[str, UpdnError | None] = {}  # By store and photos, for the same reason.
 
     def changes(job: Job) -> list[str]:
         run = job.reopen(cache)
         if job.name not in identities:
             init = None
-            with suppress(UpdnError):  # What is gone has not changed.
-                init = load_model(job.settings.init, job.settings.trust_remote_code)[0] if job.settings.init else None
+            if job.settings.init:
+                with suppress(UpdnError):  # What is gone has not changed.
+                    init = load_model(job.settings.init, job.settings.trust_remote_code)[0]
             identities[job.name] = planned_identity(job.settings, init)
         changed = identities[job.name].differences(run.identity)
         if run.record["options"].get("eval_data") != public_options(job.settings).get("eval_data"):
@@ -154,31 +160,27 @@ def find_changes(jobs: Sequence[Job], cache: SplitCache) -> list[list[str]]:
         except UpdnError:
             return [*changed, "data"]
         key = repr([run.record["store"], run.inputs])
-        if key not in photos:
-            try:
-                run.require_same_photos()
-                photos[key] = []
-            except UpdnError as error:
-                photos[key] = [f"features or photos ({str(error).rstrip('.')})"]
-        return changed + photos[key]
+        if key not in faults:
+            faults[key] = attempt(run.require_same_photos)
+        if faults[key]:
+            changed.append(f"features or photos ({str(faults[key]).rstrip('.')})")
+        return changed
 
     return [changes(job) if job.folder.finished and not job.model.source else [] for job in jobs]
 
 
-def do_job(
-    job: Job, render_card: Callable[[RunRecord], str], holdout_only: bool, probes: bool, overwrite: bool
-) -> RunRecord | str:
+def do_job(job: Job, render_card: Callable[[RunRecord], str], holdout_only: bool, probes: bool) -> RunRecord | str:
     """Train a run if it is not finished, and probe it. Returns its record, or what went wrong."""
     try:
         if on_main(lambda: job.state) == "finished":
             record = job.folder.record()
         else:
-            record = run_training(replace(job.settings, overwrite=overwrite), render_card, holdout_only)
+            record = run_training(job.settings, render_card, holdout_only)
         if record["plugins"] != job.plugins:
             raise UpdnError("A plug-in's code changed while the study ran.")
         if holdout_only and HOLDOUT not in record["splits"]:
             raise UpdnError("The data has too few images for a holdout to choose by.")
-        if probes and not holdout_only:
+        if probes:
             trusted = bool(job.plugins) or job.settings.trust_remote_code  # The study itself names that code.
             probe_run(job.reopen({}), job.settings.device, trusted)
         return record

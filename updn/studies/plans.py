@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -38,11 +39,11 @@ class PlannedModel:
     name: str
     options: Options  # A list in place of one value is a sweep.
     seeds: Sequence[int] = SEEDS
-    base: str | None = None  # The model to compare it with, if not its table's first.
+    base: str = ""  # The model to compare it with, if not its table's first.
     constants: frozenset[str] = frozenset()  # Those of `objective_set` that were given for its objective alone.
     source: str | None = None  # A saved model, anyone's on the Hub or a file of predictions, which is not trained.
     splits: Sequence[str] = ()  # Those that `source` answers.
-    data: str | None = None  # The name of the only data set that `source` answers.
+    data: str = ""  # The name of the only data set that `source` answers.
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,9 @@ def parse_plan(name: str, content: Mapping[str, Any], folder: Path, overrides: O
 
     models: list[PlannedModel] = []
     for item in _listed(own.get("variants")) or [{}]:
-        model = {"base": own.get("base")} | (_keys(item) if isinstance(item, Mapping) else {_kind(item, folder): item})
+        model = {"base": own.get("base", "")} | (
+            _keys(item) if isinstance(item, Mapping) else {_kind(item, folder): item}
+        )
         if model.keys() & {"model", "predictions"}:
             models.append(_outside_model(model, shared, folder))
         else:
@@ -102,14 +105,14 @@ def _outside_model(own: Options, shared: Options, folder: Path) -> PlannedModel:
         shared = shared | {"images": own["images"]}
     splits = list(map(str, _listed(own.get("split"))))
     return PlannedModel(
-        name, shared, [0], _text(own["base"]), source=source, splits=splits, data=_text(own.get("data"))
+        name, shared, [0], str(own["base"]), source=source, splits=splits, data=str(own.get("data", ""))
     )
 
 
 def _trained_models(own: Options, shared: Options, folder: Path, overrides: Options) -> Iterator[PlannedModel]:
     """One item of `variants`, crossed with its objectives."""
-    title = _text(own.pop("name", None))
-    base = _text(own.pop("base"))
+    title = str(own.pop("name", ""))
+    base = str(own.pop("base"))
     seeds = checked_seeds(own.pop("seeds"))
     for listed in _listed(own.pop("objectives")) or [{}]:
         item = _keys(listed) if isinstance(listed, Mapping) else {"objective": listed}
@@ -147,12 +150,11 @@ def grid(options: Options) -> list[tuple[dict[str, Any], Options]]:
     for (name, key), values in axes.items():
         if not values:
             raise UpdnError(f"The list of values for {key or name} is empty.")
-    points = list(itertools.islice(itertools.product(*axes.values()), _MOST_SETTINGS + 1))
-    if len(points) > _MOST_SETTINGS:
+    if math.prod(map(len, axes.values())) > _MOST_SETTINGS:
         raise UpdnError(f"A model's grid may have up to {_MOST_SETTINGS:,} settings.")
     labels = [key or name for name, key in axes]
     settings = []
-    for point in points:
+    for point in itertools.product(*axes.values()):
         layers = [{name: {key: value} if key else value} for (name, key), value in zip(axes, point, strict=True)]
         checked = checked_options(merge_options(options, *layers))
         if "variant" in checked and not is_plugin(checked["variant"]):
@@ -216,10 +218,6 @@ def _listed(value: Any) -> list[Any]:
     if isinstance(value, str):
         return value.replace(",", " ").split()
     return [] if value is None else list(value) if isinstance(value, list | tuple | range) else [value]
-
-
-def _text(value: object) -> str | None:
-    return None if value is None else str(value)
 
 
 def _located(name: Any, folder: Path) -> Any:

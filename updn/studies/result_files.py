@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -52,15 +53,15 @@ def model_summaries(board: Leaderboard, output: Path) -> Iterator[dict[str, Any]
         }
 
 
-def selection_tables(selection: Sequence[dict[str, Any]]) -> list[Table]:
+def selection_tables(selection: Sequence[dict[str, Any]]) -> Iterator[Table]:
     """For each data set, the settings that `select: holdout` chose from."""
-    rows: dict[str, list[list[str]]] = {}
-    for tried in selection:
-        row = [tried["model"], setting_name(tried["setting"]), spread_text(tried["holdout"])]
-        rows.setdefault(tried["data"], []).append([*row, "yes" if tried["chosen"] else ""])
-    header = ["Model", "Setting", HOLDOUT, "Chosen"]
     note = "Only the setting with the best mean on the holdout was scored on any other split."
-    return [Table(header, its_rows, f"Settings tried: {data}", note=note) for data, its_rows in rows.items()]
+    for data, tried in groupby(selection, lambda one: one["data"]):
+        rows = [
+            [one["model"], setting_name(one["setting"]), spread_text(one["holdout"]), "yes" if one["chosen"] else ""]
+            for one in tried
+        ]
+        yield Table(["Model", "Setting", HOLDOUT, "Chosen"], rows, f"Settings tried: {data}", note=note)
 
 
 def write_study(summary: Summary, boards: Sequence[Leaderboard], tables: Sequence[Table], output: Path) -> Summary:
@@ -94,8 +95,10 @@ def _csv(results: list[dict[str, Any]]) -> str:
     for result in results:
         for name, figure in result["figures"].items():
             gain = figure["difference"] or {}
-            own = {"figure": name, "seeds": len(figure["by_seed"]), "questions": figure.get("count")}
-            own |= {
+            own = {
+                "figure": name,
+                "seeds": len(figure["by_seed"]),
+                "questions": figure.get("count"),
                 "difference": gain.get("mean"),
                 "difference_std": gain.get("std"),
                 "paper": result["paper"].get(name),

@@ -1,12 +1,10 @@
 """Train variants × data sets × seeds, probe each run, and write the comparison."""
 
-import itertools
 import logging
-from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
-from dataclasses import replace
 from functools import partial
+from itertools import compress, groupby
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +26,7 @@ from updn.sources import is_file
 from updn.studies.jobs import Job, described, do_job, find_changes, plan_jobs
 from updn.studies.plans import Options, checked_seeds, named_data, published_tables, read_plan
 from updn.studies.result_files import check_study_files, model_summaries, selection_tables, write_study
-from updn.studies.workers import Workers, worker_environments
+from updn.studies.workers import share_out, worker_environments
 from updn.text import without_folders
 from updn.training.trainer import run_inputs
 
@@ -41,19 +39,18 @@ class Study:
     def __init__(self, options: StudyOptions, overrides: Options, render_card: Callable[[RunRecord], str]):
         self.options = options
         self.output = Path(options.output).expanduser()
-        plan = read_plan(options.study, overrides)
-        probes = plan.probes if options.probes is None else options.probes
-        self.plan = replace(plan, data=named_data(options.data or plan.data), probes=probes)
-        if not self.plan.data:
+        self.render_card = render_card
+        self.plan = read_plan(options.study, overrides)
+        self.probes = self.plan.probes if options.probes is None else options.probes
+        self.data = named_data(options.data or self.plan.data)
+        if not self.data:
             raise UpdnError("Name the data with --data, or under `data` in the study.")
-        self.jobs = plan_jobs(
-            self.plan, self.output, checked_seeds(options.seeds) if options.seeds else None, overrides
-        )
-        self.inputs = [options.study, *self.plan.data.values(), *(model.source for model in plan.models)]
+        seeds = checked_seeds(options.seeds) if options.seeds else None
+        self.jobs = plan_jobs(self.plan, self.data, self.output, seeds, overrides | {"overwrite": options.overwrite})
+        self.inputs = [options.study, *self.data.values(), *(model.source for model in self.plan.models)]
         self.cache: SplitCache = {}
         self.failures: dict[Job, str] = {}
         self.selection: list[dict[str, Any]] = []  # The settings that `select: holdout` chose from.
-        self._do_job = partial(do_job, render_card=render_card, probes=probes, overwrite=options.overwrite)
 
     def run(self) -> Summary:
         summary: Summary = {"format_version": STUDY_VERSION, "study": self.plan.name, "results": [], "failures": []}
@@ -71,15 +68,10 @@ class Study:
                 "planned": [job.label | {"run": job.path.as_posix(), "state": job.state} for job in self.jobs]
             }
 
-        trained = [job for job in self.jobs if not job.model.source]
-        # No other process can import a class from the user's script.
-        in_script = any(getattr(job.settings.objective, "__module__", "") == "__main__" for job in trained)
-        on_gpus = all(job.settings.device in ("auto", "cuda") for job in trained)
-        with Workers(worker_environments(1 if in_script else self.options.jobs, on_gpus)) as workers:
-            swept = [job for job in trained if self.plan.select and job.setting]
-            chosen = self._select(swept, self._train(workers, swept, holdout_only=True))
-            self.jobs = [job for job in self.jobs if job not in swept or job in chosen]
-            self._train(workers, [job for job in self.jobs if not job.model.source], holdout_only=False)
+        if self.plan.select:
+            chosen = self._select([job for job in self.jobs if job.setting])
+            self.jobs = [job for job in self.jobs if job in chosen or not job.setting]
+        self._train([job for job in self.jobs if not job.model.source], holdout_only=False)
         return on_main(lambda: self._conclude(summary))
 
     def _check_inputs(self) -> None:
@@ -92,16 +84,15 @@ class Study:
         for path in {one.features for one in settings if one.features}:
             FeatureStore(path)
 
-    def _train(self, workers: Workers, jobs: list[Job], holdout_only: bool) -> dict[Job, RunRecord]:
+    def _train(self, jobs: list[Job], holdout_only: bool) -> dict[Job, RunRecord]:
         """The record of each job that succeeds."""
+        probes = self.probes and not holdout_only
 
         def is_done(job: Job) -> bool:
-            return job.state == "finished" and bool(holdout_only or not self.plan.probes or job.folder.read_probes())
+            return job.state == "finished" and bool(not probes or job.folder.read_probes())
 
         def watched(job: Job, do: Callable[[Job], RunRecord | str]) -> None:
-            logger.info(
-                "Run {} of {}: {model} on {data}, seed {seed}".format(left.index(job) + 1, len(left), **job.label)
-            )
+            logger.info("Run %d of %d: %s", left.index(job) + 1, len(left), job)
             try:
                 outcome = do(job)
             except BrokenExecutor:
@@ -112,25 +103,28 @@ class Study:
                 records[job] = outcome
 
         done = on_main(lambda: list(map(is_done, jobs)))
-        records = {job: job.folder.record() for job in itertools.compress(jobs, done)}
+        records = {job: job.folder.record() for job in compress(jobs, done)}
         left = [job for job in jobs if job not in records]
-        workers.map(partial(self._do_job, holdout_only=holdout_only), left, watched)
+        # No other process can import a class from the user's script.
+        in_script = any(getattr(job.settings.objective, "__module__", "") == "__main__" for job in jobs)
+        on_gpus = all(job.settings.device in ("auto", "cuda") for job in jobs)
+        work = partial(do_job, render_card=self.render_card, holdout_only=holdout_only, probes=probes)
+        share_out(work, left, worker_environments(1 if in_script else self.options.jobs, on_gpus), watched)
         return records
 
-    def _select(self, jobs: list[Job], records: dict[Job, RunRecord]) -> list[Job]:
+    def _select(self, jobs: list[Job]) -> list[Job]:
         """The jobs of each grid's best setting. One with a failed seed is out, and the first wins a tie."""
-        grids: dict[tuple[str, str], dict[str, list[Job]]] = defaultdict(lambda: defaultdict(list))
-        for job in jobs:
-            grids[job.data, job.model.name][job.name].append(job)
+        records = self._train(jobs, holdout_only=True)
         chosen = []
-        for (data, model), settings in grids.items():
+        for (data, model), grid in groupby(jobs, lambda job: (job.data, job.model.name)):
+            settings = {name: list(seeds) for name, seeds in groupby(grid, lambda job: job.name)}
             holdouts = {
                 name: spread([records[job]["splits"][HOLDOUT]["accuracy"] for job in seeds])
                 for name, seeds in settings.items()
                 if all(job in records for job in seeds)
             }
             best = max(holdouts, key=lambda name: holdouts[name]["mean"], default="")
-            chosen += settings[best]
+            chosen += settings.get(best, [])
             for name, holdout in holdouts.items():
                 tried = {"data": data, "model": model, "setting": settings[name][0].setting}
                 self.selection.append(tried | {"holdout": holdout, "chosen": name == best})
@@ -146,28 +140,32 @@ class Study:
                 runs[job] = job.reopen(self.cache)
         first = {job.data: run for job, run in reversed(runs.items())}
         for job in self.jobs:
-            if job.model.source:
+            source = job.model.source
+            if source:
                 logger.info("Scoring %s on %s", job.name, job.data)
                 try:
-                    runs[job] = self._answer(job, job.model.source, first.get(job.data))
+                    if processes().num_processes > 1 and not is_file(source):
+                        raise UpdnError("Run the same study again without `accelerate launch`, to add this row.")
+                    runs[job] = answer_outside(
+                        source,
+                        job.folder.path,
+                        run_inputs(job.settings),
+                        first.get(job.data),
+                        job.settings,
+                        job.model.splits,
+                        self.probes,
+                    )
                 except Exception as error:  # Whatever it is, the other rows stand.
                     self._fail(job, described(error))
         return runs
-
-    def _answer(self, job: Job, source: str, like: FinishedRun | None) -> FinishedRun:
-        if processes().num_processes > 1 and not is_file(source):
-            raise UpdnError("Run the same study again without `accelerate launch`, to add this row.")
-        settings = job.settings
-        how = self.plan.probes, settings.device, settings.trust_remote_code
-        return answer_outside(source, job.folder.path, run_inputs(settings), like, job.model.splits, *how)
 
     def _conclude(self, summary: Summary) -> Summary:
         """Compare the finished runs, and write the tables unless failures would take rows from them."""
         runs = self._finished_runs()
         boards = []
-        for data in self.plan.data:
+        for data in self.data:
             found = [
-                ModelResults(job.name, [runs[job]], job.model.base)
+                ModelResults(job.name, [runs[job]], job.model.base or None)
                 for job in self.jobs
                 if job in runs and job.data == data
             ]
@@ -183,11 +181,11 @@ class Study:
         if listed and (not boards or any(job.path.as_posix() in listed and job not in runs for job in failed)):
             logger.warning("Runs that the tables list have failed, so the tables stay as they were.")
             return summary
-        tables = lay_out(boards, self.plan.tables) + selection_tables(self.selection)
+        tables = [*lay_out(boards, self.plan.tables), *selection_tables(self.selection)]
         if self.plan.published:
             tables += published_tables(boards)
         return write_study(summary, boards, tables, self.output)
 
     def _fail(self, job: Job, error: str) -> None:
-        logger.error("{model} on {data}, seed {seed} failed: {error}".format(error=error, **job.label))
+        logger.error("%s failed: %s", job, error)
         self.failures.setdefault(job, without_folders(error, [*self.inputs, *vars(job.settings).values()]))

@@ -1,7 +1,6 @@
 """Share independent runs out over GPUs, or over the CPU's threads."""
 
 import os
-import queue
 import signal
 import sys
 import threading
@@ -37,47 +36,38 @@ def worker_environments(jobs: int | None, on_gpus: bool) -> list[Environment]:
     return [shared | ({"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)]} if gpus else {}) for n in range(jobs)]
 
 
-class Workers:
-    """One process for each environment, started when first needed. With one environment, this process works."""
+def share_out(
+    work: Callable[[Any], Any], tasks: Sequence[Any], environments: Sequence[Environment], around: Callable[..., Any]
+) -> list[Any]:
+    """Each task's outcome, from `around(task, do)`. If its worker dies, `do` raises `BrokenExecutor`.
 
-    def __init__(self, environments: Sequence[Environment]):
-        self._environments = environments
-        self._processes: dict[int, ProcessPoolExecutor] = {}
+    Each environment has a process, which starts when it is first needed. With one environment, this process works.
+    """
+    if len(environments) == 1 or len(tasks) <= 1:
+        return [around(task, work) for task in tasks]
 
-    def __enter__(self) -> "Workers":
-        return self
+    def new_worker(place: int) -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=environments[place])
 
-    def __exit__(self, *_: object) -> None:
-        for process in list(self._processes.values()):
-            process.shutdown(kill_workers=True)
-
-    def map(self, work: Callable[[Any], Any], tasks: Sequence[Any], around: Callable[..., Any]) -> list[Any]:
-        """Each task's outcome, from `around(task, do)`. If its worker dies, `do` raises `BrokenExecutor`."""
-        if len(self._environments) == 1 or len(tasks) == 1:
-            return [around(task, work) for task in tasks]
-        free: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for place in range(len(self._environments)):
-            free.put(place)
-
-        def hand_over(task: object) -> object:
-            place = free.get()
-            try:
-                if place not in self._processes:
-                    self._processes[place] = ProcessPoolExecutor(
-                        1, initializer=_serve, initargs=(os.getpid(),), env=self._environments[place]
-                    )
-                return self._processes[place].submit(work, task).result()
-            except BrokenExecutor:
-                del self._processes[place]  # The next task gets a new one.
-                raise
-            finally:
-                free.put(place)
-
-        threads = ThreadPoolExecutor(len(self._environments))
+    def hand_over(task: object) -> object:
+        place = free.pop(0)  # There are as many places as threads, so one is always free.
         try:
-            return list(threads.map(lambda task: around(task, hand_over), tasks))
+            return workers[place].submit(work, task).result()
+        except BrokenExecutor:
+            workers[place] = new_worker(place)
+            raise
         finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+            free.append(place)
+
+    free = list(range(len(environments)))
+    workers = list(map(new_worker, free))
+    threads = ThreadPoolExecutor(len(workers))
+    try:
+        return list(threads.map(lambda task: around(task, hand_over), tasks))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for worker in workers:
+            worker.shutdown(kill_workers=True)
 
 
 def _serve(parent: int) -> None:

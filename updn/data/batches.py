@@ -44,13 +44,13 @@ class StoreTensors(NamedTuple):
     starts: Tensor
     counts: Tensor
 
-    def take(self, rows: Tensor, count: int, masked: bool, boxes: bool) -> dict[str, Tensor]:
-        """The visual inputs of some images, each padded to `count` regions by repeating its first."""
-        steps = torch.arange(count, device=rows.device)
+    def take(self, rows: Tensor, counts: np.ndarray, boxes: bool) -> dict[str, Tensor]:
+        """The visual inputs of some images, each padded to the largest of `counts` by repeating its first region."""
+        steps = torch.arange(counts.max(), device=rows.device)
         real = steps < self.counts[rows, None]
         places = self.starts[rows, None] + steps * real
         inputs = {"visual_feats": self.features.index_select(0, places.flatten()).unflatten(0, places.shape)}
-        if masked:
+        if np.ptp(counts):
             inputs["visual_attention_mask"] = real.long()
         if boxes:
             inputs["visual_pos"] = self.boxes[places]
@@ -91,13 +91,11 @@ class RegionSource:
                 *map(torch.from_numpy, (store.features, store.boxes, store.starts, store.counts))
             )
         self.resident = self._mapped if device.type == "cpu" else _upload(self._mapped, store.digest, device)
-        self._most = int(store.counts.max())
-        self._uneven = bool(np.ptp(store.counts))
 
     def fixed(self, rows: Tensor) -> dict[str, Tensor]:
         """An image for each question, always in the same shape. The store must be resident."""
         assert self.resident
-        return self.resident.take(rows, self._most, self._uneven, self.boxes)
+        return self.resident.take(rows, self.store.counts, self.boxes)
 
     def gather(self, rows: np.ndarray, share: bool = True) -> dict[str, Tensor]:
         """The visual inputs for questions about the images at `rows`. `share` gathers a repeated image once."""
@@ -107,11 +105,10 @@ class RegionSource:
             rows = images
             inputs["image_index"] = to_device(index, self.device)
         counts = self.store.counts[rows]
-        shape = int(counts.max()), bool(np.ptp(counts)), self.boxes
         if self.resident is None:
-            taken = self._mapped.take(torch.from_numpy(rows), *shape)
+            taken = self._mapped.take(torch.from_numpy(rows), counts, self.boxes)
             return inputs | {name: to_device(tensor, self.device) for name, tensor in taken.items()}
-        inputs |= self.resident.take(to_device(rows, self.device), *shape)
+        inputs |= self.resident.take(to_device(rows, self.device), counts, self.boxes)
         if self.device.type == "cpu":  # It reaches bf16 three times as fast by way of fp32.
             inputs["visual_feats"] = inputs["visual_feats"].float()
         return inputs
@@ -128,13 +125,14 @@ class Wordings:
         self.count = len(order)
         self.wording = np.argsort(order)[codes]  # For each text, its row of `tokens`.
         self.cut, self.unknown = tokens.cut[self.wording], tokens.unknown[self.wording]
-        self._lengths = {name: mask.sum(1).numpy() for name, mask in tokens.inputs.items() if name.endswith("_mask")}
+        masks = [mask for name, mask in tokens.inputs.items() if name.endswith("_mask")]
+        self._lengths = np.max([mask.sum(1).numpy() for mask in masks], 0)
         inputs, tables = ({name: part.to(device) for name, part in parts.items()} for parts in tokens[:2])
         self.tokens = tokens._replace(inputs=inputs, tables=tables)
 
     def text(self, wordings: np.ndarray) -> dict[str, Tensor]:
         """The inputs of some wordings, padded only to the longest of them."""
-        longest = max(int(lengths[wordings].max()) for lengths in self._lengths.values())
+        longest = self._lengths[wordings].max()
         inputs = {name: values[:, :longest] for name, values in self.tokens.inputs.items()}
         return self.tokens._replace(inputs=inputs).take(to_device(wordings, self.device))
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -169,10 +168,8 @@ def _official_records(file: SourceFile, key: str, record: Any) -> list[Any]:
     try:
         try:
             content = msgspec.json.decode(file.read(), type=kind)
-        except (
-            msgspec.DecodeError,
-            UnicodeError,
-        ):  # The slower reader takes more, and names the line of what it doesn't.
+        except (msgspec.DecodeError, UnicodeError):
+            # The slower reader takes more, and names the line of what it doesn't.
             content = msgspec.convert(parse_json(file.text(), file.label), kind)
     except msgspec.ValidationError as error:
         raise UpdnError(f"{file.label}: not in the official layout ({error}).") from None
@@ -190,8 +187,8 @@ def _official_sheet(questions_file: SourceFile, annotations_file: SourceFile) ->
     questions = _official_records(questions_file, "questions", _Question)
     missing = _Annotation("", "", [])
     found = [annotations.get((key(one.image_id), str(one.question_id)), missing) for one in questions]
-    columns = {name: list(map(attrgetter(name), questions)) for name in ("question_id", "image_id", "question")}
-    columns |= {name: list(map(attrgetter(name), found)) for name in ("question_type", "answer_type", "answers")}
+    columns = {name: [getattr(one, name) for one in questions] for name in ("question_id", "image_id", "question")}
+    columns |= {name: [getattr(one, name) for one in found] for name in ("question_type", "answer_type", "answers")}
     rephrased = [one.rephrasing_of is not None for one in questions]
     if any(rephrased):
         columns["group"] = [one.question_id if one.rephrasing_of is None else one.rephrasing_of for one in questions]

@@ -208,8 +208,11 @@ class UpdnModel(VqaModel):
     """The UpDn head over an encoder, which maps right-padded ids and their mask to `output_size` numbers."""
 
     separable = True
+    encoder_class: type  # Built from the config, unless a subclass passes an encoder.
 
-    def __init__(self, config: UpdnConfig, encoder: Any):
+    def __init__(self, config: UpdnConfig, encoder: Any = None):
+        if encoder is None:
+            encoder = self.encoder_class(config)
         super().__init__(config)
         self.encoder: Any = encoder
         self.head: Any = (GroundedHead if config.grounded else UpdnHead)(config, encoder.output_size)

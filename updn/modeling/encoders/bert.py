@@ -21,9 +21,7 @@ class BertEncoder(TextLayers):
 
 class UpdnBertForVisualQuestionAnswering(UpdnModel):
     config: UpdnBertConfig
-
-    def __init__(self, config: UpdnBertConfig):
-        super().__init__(config, BertEncoder(config))
+    encoder_class = BertEncoder
 
     def pretrained_parameters(self) -> Iterator[nn.Parameter]:
         return self.encoder.text.parameters()

@@ -51,9 +51,7 @@ class GatEncoder(SelfAttentionEncoder):
 
 class UpdnGatForVisualQuestionAnswering(UpdnModel):
     config: UpdnGatConfig
-
-    def __init__(self, config: UpdnGatConfig):
-        super().__init__(config, GatEncoder(config))
+    encoder_class = GatEncoder
 
     def _init_weights(self, module: nn.Module) -> None:
         if module is self.encoder.update and self.config.attention == "gat":

@@ -28,9 +28,7 @@ class SharedWordsEncoder(nn.Module):
 class UpdnGroundedForVisualQuestionAnswering(UpdnModel):
     config: UpdnGroundedConfig
     processor_class = GroundedProcessor
-
-    def __init__(self, config: UpdnGroundedConfig):
-        super().__init__(config, SharedWordsEncoder(config))
+    encoder_class = SharedWordsEncoder
 
     def embed_question(
         self, input_ids: Tensor | None = None, attention_mask: Tensor | None = None, **words: Tensor

@@ -35,6 +35,4 @@ class GruEncoder(nn.Module):
 
 class UpdnGruForVisualQuestionAnswering(UpdnModel):
     config: UpdnGruConfig
-
-    def __init__(self, config: UpdnGruConfig):
-        super().__init__(config, GruEncoder(config))
+    encoder_class = GruEncoder

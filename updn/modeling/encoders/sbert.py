@@ -16,6 +16,7 @@ class SbertEncoder(TextLayers):
         super().__init__(config)
         self.output_size = config.encoder_size
         self.adapter = FullyConnected(self.text.config.hidden_size, config.encoder_size)
+        self.train()
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -26,10 +27,7 @@ class SbertEncoder(TextLayers):
 class UpdnSbertForVisualQuestionAnswering(UpdnModel):
     config: UpdnSbertConfig
     frozen_encoder = True
-
-    def __init__(self, config: UpdnSbertConfig):
-        super().__init__(config, SbertEncoder(config))
-        self.encoder.train()
+    encoder_class = SbertEncoder
 
     def embed_question(self, input_ids: Tensor, attention_mask: Tensor, **_: Tensor) -> Tensor:
         mean = super().embed_question(input_ids, attention_mask) / attention_mask.sum(1, keepdim=True).clamp(min=1)

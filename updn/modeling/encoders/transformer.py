@@ -33,6 +33,4 @@ class TransformerEncoder(SelfAttentionEncoder):
 
 class UpdnTransformerForVisualQuestionAnswering(UpdnModel):
     config: UpdnTransformerConfig
-
-    def __init__(self, config: UpdnTransformerConfig):
-        super().__init__(config, TransformerEncoder(config))
+    encoder_class = TransformerEncoder

@@ -48,27 +48,35 @@ def grid(side: int) -> tuple[Tensor, Tensor]:
     return torch.kron(spans, spans), boxes / side
 
 
-class RegionExtractor:
-    """The vision model that `origin` names. `folder` holds its files if it is a bundled one.
-
-    Every photo is resized whole to one square, so nothing is cropped or padded and no photo affects another.
-    """
+class Tower:
+    """A frozen part of the model that `origin` names. `folder` holds its files if it is a bundled one."""
 
     def __init__(self, origin: Origin, folder: str | Path | None = None, device: str | torch.device = "cpu"):
         self.origin = origin
         self.device = torch.device(device)
         source, revision = (str(folder), None) if origin.get("bundled") else (origin["name"], origin["revision"])
         with fetching(source):
-            settings = json.loads(Path(cached_file(source, "preprocessor_config.json", revision=revision)).read_bytes())
-            self.mean, self.std = (torch.tensor(settings[k]).view(-1, 1, 1) for k in ("image_mean", "image_std"))
             self.model = self._load(source, revision).to(self.device).eval().requires_grad_(False)
         self.dtype = torch.bfloat16 if has_bf16(self.device) else torch.float32
-        self.batch_size = 1 if self.device.type == "cpu" else 64  # A CPU gains nothing from a batch.
         for module in self.model.modules():  # Cast once, not at each call. Norms and residuals stay in fp32.
             if isinstance(module, nn.Linear | nn.Conv2d):
                 module.to(self.dtype)
 
     def _load(self, source: str, revision: str | None) -> Any:
+        """Read how inputs are prepared, and return the model."""
+        raise NotImplementedError
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+
+class RegionExtractor(Tower):
+    """The vision model. Every photo is resized whole to one square, so none is cropped, padded or affects another."""
+
+    def _load(self, source: str, revision: str | None) -> Any:
+        settings = json.loads(Path(cached_file(source, "preprocessor_config.json", revision=revision)).read_bytes())
+        self.mean, self.std = (torch.tensor(settings[k]).view(-1, 1, 1) for k in ("image_mean", "image_std"))
+        self.batch_size = 1 if self.device.type == "cpu" else 64  # A CPU gains nothing from a batch.
         if self.origin["kind"] == "detector":
             return load_whole(load_detr, source, revision=revision)
         config = vision_config(source, revision)
@@ -89,7 +97,7 @@ class RegionExtractor:
         found: list[tuple[Tensor, Tensor]] = []
         for start in range(0, len(pixels), self.batch_size):
             batch = torch.stack(list(pixels[start : start + self.batch_size])).to(self.device)
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
+            with self._autocast():
                 output = self.model(batch, output_hidden_states="layers" in self.origin)
             features, boxes = self.regions(output)
             found += zip(features.half().cpu(), boxes.cpu(), strict=True)
@@ -123,7 +131,7 @@ class RegionExtractor:
         cells, boxes = grid(round(count**0.5))
         cells = pad(cells, (0, 0, 1, 0), value=1).to(self.device)
         keys = patches.transpose(0, 1).contiguous().transpose(0, 1)  # In the attention's own order, or it is slow.
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
+        with self._autocast():
             probes = head.probe.expand(photos, len(cells), -1)
             shared = head.attention(probes, keys, keys, attn_mask=cells == 0, need_weights=False)[0].float()
             shared = shared + head.mlp(head.layernorm(shared))
@@ -141,19 +149,23 @@ class RegionExtractor:
 
 _DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 
-_BLOCK = r"model\.layer{stage}\.(\d+)\.{part}\."
+_BLOCK_PARTS = {
+    "conv1": "layer.0.convolution",
+    "conv2": "layer.1.convolution",
+    "conv3": "layer.2.convolution",
+    "bn1": "layer.0.normalization",
+    "bn2": "layer.1.normalization",
+    "bn3": "layer.2.normalization",
+    "downsample.0": "shortcut.convolution",
+    "downsample.1": "shortcut.normalization",
+}
 _TIMM_TO_TRANSFORMERS = {
     r"model\.conv1\.": "model.embedder.embedder.convolution.",
     r"model\.bn1\.": "model.embedder.embedder.normalization.",
 } | {
-    _BLOCK.format(stage=stage + 1, part=old): rf"model.encoder.stages.{stage}.layers.\1.{new}."
+    rf"model\.layer{stage + 1}\.(\d+)\.{old}\.": rf"model.encoder.stages.{stage}.layers.\1.{new}."
     for stage in range(4)
-    for old, new in [
-        *((f"conv{i + 1}", f"layer.{i}.convolution") for i in range(3)),
-        *((f"bn{i + 1}", f"layer.{i}.normalization") for i in range(3)),
-        ("downsample.0", "shortcut.convolution"),
-        ("downsample.1", "shortcut.normalization"),
-    ]
+    for old, new in _BLOCK_PARTS.items()
 }
 
 

@@ -301,12 +301,10 @@ class TextTower(Tower):
 class GroundedProcessor(UpdnProcessor):
     """It keeps the embeddings of the training words. The text tower is fetched when another word first arrives."""
 
-    def __init__(self, tokenizer: Any, max_question_length: int = 14, feature_origin: Origin | None = None):
-        super().__init__(tokenizer, max_question_length, feature_origin)
-        width = (feature_origin or {}).get("shared", 0)
-        self.words: dict[str, int] = {}  # Each word's row of `vectors`.
-        self.vectors = torch.zeros(0, width, dtype=torch.float16)
-        self.centre = torch.zeros(width)  # What all texts have in common.
+    # Until a new model has read its texts, or a saved one's are loaded.
+    words: dict[str, int] = {}  # Each word's row of `vectors`.
+    vectors = torch.zeros(0, dtype=torch.float16)
+    centre = torch.zeros(())  # What all texts have in common.
 
     @cached_property
     def text_tower(self) -> TextTower:
@@ -326,13 +324,10 @@ class GroundedProcessor(UpdnProcessor):
 
     def embed(self, texts: Sequence[str]) -> Tensor:
         """Words or answers as centred unit vectors, (texts, width)."""
-        rows = torch.tensor([self.words.get(text, -1) for text in texts], dtype=torch.long)
-        vectors = self.vectors.new_zeros(len(texts), len(self.centre))
-        vectors[rows >= 0] = self.vectors[rows[rows >= 0]]
         new = [text for text in texts if text not in self.words]
-        if new:
-            vectors[rows < 0] = self.from_tower(new)
-        return nn.functional.normalize(vectors.float() - self.centre)
+        vectors = torch.cat([self.vectors, self.from_tower(new)]) if new else self.vectors
+        rows = self.words | {text: row for row, text in enumerate(new, len(self.words))}
+        return nn.functional.normalize(vectors[[rows[text] for text in texts]].float() - self.centre)
 
     def tokenize(self, questions: Sequence[str]) -> Tokens:
         """A question with no word has one vector of zeros.

@@ -13,11 +13,11 @@ from transformers.utils import cached_file
 
 from updn.cache import Cache
 from updn.compat import OLD_PLUGIN_CLASS, old_plugin_file, upgrade_plugin_code
-from updn.configuration.base import PLUGIN_TYPE, VqaConfig
+from updn.configuration.base import PLUGIN_TYPE, VqaConfig, WordsConfig
 from updn.configuration.origin import Origin
 from updn.configuration.variants import VARIANTS, Variant, get_variant
 from updn.errors import UpdnError, require_known
-from updn.factory.families import EMBEDDINGS_CACHE, family_of, head_setup
+from updn.factory.families import EMBEDDINGS_CACHE, create_with_tokenizer, head_setup
 from updn.factory.plugins import Spec, accepts, blaming_plugins, class_error, is_plugin, load_plugin, plugin_name
 from updn.modeling import MODEL_CLASSES
 from updn.modeling.base import UpdnPluginModel, VqaModel, plugin_encoder
@@ -160,7 +160,7 @@ def new_model(
     with blaming_plugins():
         if variant.model_class is UpdnPluginModel:
             _check_encoder(config)
-        model, tokenizer = family_of(config).create(variant.model_class, config, words)
+        model, tokenizer = create_with_tokenizer(variant.model_class, config, words)
     processor = model.processor_class(tokenizer, config.max_question_length, origin)
     if store is not None:
         processor.bundle = (str(store.path), {})
@@ -179,7 +179,7 @@ def describe_variants() -> list[dict[str, Any]]:
             model = variant.model_class(variant.model_class.config_class(**variant.fields, num_labels=3000))
         encoder = model.encoder if model.separable else model.lxmert
         words = model.get_input_embeddings()
-        table = words.weight.numel() if words and family_of(model.config).takes_word_vectors else 0
+        table = words.weight.numel() if words and isinstance(model.config, WordsConfig) else 0
         rows.append(
             {
                 "name": variant.name,

@@ -3,14 +3,14 @@
 import json
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, LxmertModel, PreTrainedConfig
+from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, LxmertModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 from transformers.utils import cached_file
 
@@ -30,117 +30,70 @@ _NO_PREFIX = {r"^(?:lxmert|bert)\.": ""}
 _ADVICE = "Pass a Hub name or a folder with --set encoder_name=NAME."
 
 
-class Family:
-    """Encoders that have no vocabulary of their own, and the base of the others."""
-
-    takes_word_vectors = False
-
-    def add_words(self, config: Any, tokenizer: Any, words: Sequence[str]) -> Any:
-        """The tokenizer of a model that also meets `words`."""
-        return tokenizer
-
-    def create(self, model_class: type[VqaModel], config: Any, words: Sequence[str]) -> tuple[VqaModel, Any]:
-        """A new model, and its tokenizer."""
-        tokenizer = self.add_words(config, word_tokenizer(words), ())
+def create_with_tokenizer(model_class: type[VqaModel], config: Any, words: Sequence[str]) -> tuple[VqaModel, Any]:
+    """A new model, and its tokenizer. A plug-in belongs to the family of the config class that it derives from."""
+    if not isinstance(config, TextEncoderConfig):
+        tokenizer = add_words(config, word_tokenizer(words), ())
         return model_class.create(config), tokenizer
+    source = config.encoder_name
+    if isinstance(config, UpdnSbertConfig):
+        config.normalize_embeddings = normalizes_sentences(source)
+    if isinstance(config, UpdnBertConfig | UpdnSbertConfig):
+        config.coco_pretrained = resolve_text_config(config) == "lxmert"
+        model = model_class.create(config)
+        model.encoder.text.load_state_dict(text_weights(config, model.encoder.text.state_dict()))
+    elif isinstance(config, UpdnLxmertConfig):
+        model = create_lxmert(model_class, config)
+    else:
+        model = model_class.create(config)
+    with fetching(source):
+        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    if Path(source).exists():  # The config is published, and a path is private.
+        config.encoder_name = f"local:{Path(source).resolve().name}"
+    return model, tokenizer
 
-    def base_model(self, config: Any) -> str | None:
-        """The checkpoint that a new model takes weights from."""
-        return None
 
-
-class WordsFamily(Family):
-    """Encoders of whole words."""
-
-    takes_word_vectors = True
-
-    def add_words(self, config: Any, tokenizer: Any, words: Sequence[str]) -> Any:
+def add_words(config: VqaConfig, tokenizer: Any, words: Sequence[str]) -> Any:
+    """The tokenizer of a model that also meets `words`. Only an encoder of whole words has a vocabulary to grow."""
+    if isinstance(config, WordsConfig):
         known = tokenizer.get_vocab()
         tokenizer = word_tokenizer([*sorted(known, key=known.get), *words])
         config.vocab_size = len(tokenizer)
-        return tokenizer
+    return tokenizer
 
 
-class PiecesFamily(Family):
-    """Encoders of the word pieces of the checkpoint `config.encoder_name`."""
-
-    def create(self, model_class: type[VqaModel], config: Any, words: Sequence[str]) -> tuple[VqaModel, Any]:
-        model = self.load(model_class, config)
-        with fetching(config.encoder_name):
-            tokenizer = AutoTokenizer.from_pretrained(config.encoder_name, trust_remote_code=False)
-        if Path(config.encoder_name).exists():  # The config is published, and a path is private.
-            config.encoder_name = f"local:{Path(config.encoder_name).resolve().name}"
-        return model, tokenizer
-
-    def load(self, model_class: type[VqaModel], config: Any) -> VqaModel:
-        """A new model, with its weights from the checkpoint."""
-        return model_class.create(config)
-
-    def base_model(self, config: Any) -> str | None:
-        return config.encoder_name
+def base_model(config: VqaConfig) -> str | None:
+    """The checkpoint that a new model takes weights from."""
+    from_scratch = isinstance(config, UpdnLxmertConfig) and config.initialization == "scratch"
+    return config.encoder_name if isinstance(config, TextEncoderConfig) and not from_scratch else None
 
 
-class BertFamily(PiecesFamily):
-    def load(self, model_class: type[VqaModel], config: Any) -> VqaModel:
-        config.coco_pretrained = resolve_text_config(config).model_type == "lxmert"
-        model = model_class.create(config)
-        weights = text_weights(config)
-        model.encoder.text.load_state_dict({name: weights[name] for name in model.encoder.text.state_dict()})
-        return model
+def create_lxmert(model_class: type[VqaModel], config: UpdnLxmertConfig) -> VqaModel:
+    """With as much of the checkpoint as `config.initialization` asks for."""
+    pretrained = config.initialization == "pretrained"
+    if pretrained and config.feature_origin != {"name": BOTTOM_UP, "width": 2048}:
+        raise UpdnError(
+            f"Pretrained LXMERT needs the 2048-d bottom-up features that it was trained on, not "
+            f"{describe_origin(config.feature_origin)}. Import those with `updn features`, or use lxmert-bert-init."
+        )
+    found = resolve_text_config(config)
+    if found != "lxmert" and (pretrained or found != "bert"):
+        wanted = "an LXMERT" if pretrained else "a BERT"
+        raise UpdnError(f"This variant needs {wanted} checkpoint; {config.encoder_name} is {found!r}.")
+    config.coco_pretrained = found == "lxmert" and config.initialization != "scratch"
+    model = model_class.create(config)
+    if pretrained:  # Every weight but the task heads.
+        saved = load_whole(
+            LxmertModel.from_pretrained, config.encoder_name, config=model.lxmert.config, key_mapping=_NO_PREFIX
+        )
+        model.lxmert.load_state_dict(saved.state_dict())
+    elif config.initialization == "language":
+        model.lxmert.load_state_dict(text_weights(config, model.language_parameters()), strict=False)
+    return model
 
 
-class SbertFamily(BertFamily):
-    def load(self, model_class: type[VqaModel], config: Any) -> VqaModel:
-        config.normalize_embeddings = normalizes_sentences(config.encoder_name)
-        return super().load(model_class, config)
-
-
-class LxmertFamily(PiecesFamily):
-    def load(self, model_class: type[VqaModel], config: Any) -> VqaModel:
-        """With as much of the checkpoint as `config.initialization` asks for."""
-        pretrained = config.initialization == "pretrained"
-        if pretrained and config.feature_origin != {"name": BOTTOM_UP, "width": 2048}:
-            raise UpdnError(
-                f"Pretrained LXMERT needs the 2048-d bottom-up features that it was trained on, not "
-                f"{describe_origin(config.feature_origin)}. Import those with `updn features`, or use lxmert-bert-init."
-            )
-        found = resolve_text_config(config).model_type
-        if found != "lxmert" and (pretrained or found != "bert"):
-            wanted = "an LXMERT" if pretrained else "a BERT"
-            raise UpdnError(f"This variant needs {wanted} checkpoint; {config.encoder_name} is {found!r}.")
-        config.coco_pretrained = found == "lxmert" and config.initialization != "scratch"
-        model = model_class.create(config)
-        if pretrained:  # Every weight but the task heads.
-            saved = load_whole(
-                LxmertModel.from_pretrained, config.encoder_name, config=model.lxmert.config, key_mapping=_NO_PREFIX
-            )
-            model.lxmert.load_state_dict(saved.state_dict())
-        elif config.initialization == "language":
-            weights = text_weights(config)
-            model.lxmert.load_state_dict({name: weights[name] for name in model.language_parameters()}, strict=False)
-        return model
-
-    def base_model(self, config: Any) -> str | None:
-        return None if config.initialization == "scratch" else config.encoder_name
-
-
-_FAMILIES = {
-    VqaConfig: Family,
-    WordsConfig: WordsFamily,
-    TextEncoderConfig: PiecesFamily,
-    UpdnBertConfig: BertFamily,
-    UpdnSbertConfig: SbertFamily,
-    UpdnLxmertConfig: LxmertFamily,
-}
-
-
-def family_of(config: VqaConfig) -> Family:
-    """A plug-in belongs to the family of the config class that it derives from."""
-    return next(_FAMILIES[cls] for cls in type(config).__mro__ if cls in _FAMILIES)()
-
-
-def resolve_text_config(config: TextEncoderConfig) -> PreTrainedConfig:
-    """Fill `config.text_config` from `config.encoder_name`, and return the checkpoint's own config."""
+def resolve_text_config(config: TextEncoderConfig) -> str:
+    """Fill `config.text_config` from `config.encoder_name`, and return the checkpoint's own model type."""
     source = config.encoder_name
     with fetching(source, _ADVICE):
         found = AutoConfig.from_pretrained(source, trust_remote_code=False)
@@ -164,15 +117,16 @@ def resolve_text_config(config: TextEncoderConfig) -> PreTrainedConfig:
     config.max_question_length = min(config.max_question_length, positions)
     text.num_hidden_layers = config.num_layers or text.num_hidden_layers
     config.text_config = text
-    return found
+    return found.model_type
 
 
-def text_weights(config: Any) -> dict[str, Tensor]:
-    """The weights of `config.encoder_name`, cut to the shape of `config.text_config`."""
-    shape = type(config.text_config).from_dict(config.text_config.to_dict())
+def text_weights(config: Any, names: Iterable[str]) -> dict[str, Tensor]:
+    """Some weights of `config.encoder_name`, cut to the shape of `config.text_config`."""
+    shape = config.text_config
     mapping = _NO_PREFIX if shape.model_type == "bert" else None
     model = load_whole(AutoModel.from_pretrained, config.encoder_name, "pooler", config=shape, key_mapping=mapping)
-    return model.state_dict()
+    weights = model.state_dict()
+    return {name: weights[name] for name in names}
 
 
 def normalizes_sentences(source: str) -> bool:

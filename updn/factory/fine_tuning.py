@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from updn.errors import UpdnError
 from updn.factory.creation import labels, make_config
-from updn.factory.families import family_of, head_setup
+from updn.factory.families import add_words, head_setup
 from updn.modeling.base import VqaModel
 from updn.modeling.layers import NormedLinear, matrix_norm
 from updn.modeling.processor import UpdnProcessor
@@ -45,7 +45,7 @@ def retarget(
     """
     base = model.config.to_dict() | labels(list(answers)) | {"scorer": None, "calibration": None, "rare_answers": None}
     config = make_config(type(model.config), base, fields)
-    tokenizer = family_of(config).add_words(config, processor.tokenizer, words)
+    tokenizer = add_words(config, processor.tokenizer, words)
     new = type(model)(config)
     discarding = UpdnError(f"Setting {', '.join(fields)} would discard trained weights. Leave it out with --init.")
 

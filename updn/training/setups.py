@@ -1,6 +1,6 @@
 """A variant's setup: how its model is created from the training data, its recipe, and how it is fitted.
 
-What differs between variants comes from the variant's row, its encoder's `Family` and its `HeadSetup`.
+What differs between variants comes from the variant's row, its config's class and its `HeadSetup`.
 """
 
 import logging
@@ -15,6 +15,7 @@ import xxhash
 from accelerate import Accelerator
 from accelerate.utils import set_seed
 
+from updn.configuration.base import WordsConfig
 from updn.configuration.origin import Origin
 from updn.configuration.variants import VARIANTS, Variant
 from updn.data.batches import Examples, image_rows
@@ -32,7 +33,7 @@ from updn.data.vocabulary import (
 )
 from updn.errors import UpdnError, require_known
 from updn.factory.creation import load_model, make_config, new_model, resolve_variant
-from updn.factory.families import family_of, head_setup
+from updn.factory.families import base_model, head_setup
 from updn.factory.fine_tuning import retarget
 from updn.modeling.base import VqaModel
 from updn.modeling.processor import UpdnProcessor, split_words
@@ -119,10 +120,9 @@ class Setup:
         self.config = make_config(
             variant.model_class.config_class, base, self.settings.set
         )  # Before it meets the data.
-        self.family = family_of(self.config)
         self.head = head_setup(self.config)
         # The Hub name or path of the checkpoint that it starts from.
-        self.base_model = self.settings.init or self.family.base_model(self.config)
+        self.base_model = self.settings.init or base_model(self.config)
 
     def recipe(self, questions: int) -> Recipe:
         """The recipe that the settings name, for this many questions, without the user's changes."""
@@ -135,7 +135,7 @@ class Setup:
         answers = self._with_saved_answers(own_answers, train)
         words = word_vocabulary(train, recipe.min_word_images)
         self.vectors = Vectors({})
-        if self.family.takes_word_vectors:
+        if isinstance(self.config, WordsConfig):
             source = self.settings.word_vectors
             self.vectors = on_main(lambda: word_vectors(source, words, list(answers), recipe.frequent_words))
         self.targets = SoftTargets(train.references, list(answers))
@@ -241,7 +241,7 @@ class Setup:
         meanings = self.vectors.answers
         embedding = model.get_input_embeddings()
         pretrained = list(model.pretrained_parameters()) or model.frozen_encoder
-        if embedding and pretrained and not self.family.takes_word_vectors:
+        if embedding and pretrained and not isinstance(self.config, WordsConfig):
             pieces = self.processor.tokenizer(model.config.answer_list, add_special_tokens=False).input_ids
             meanings = torch.stack([embedding.weight[ids].sum(0) / max(len(ids), 1) for ids in pieces])
         return None if meanings is None else AnswerTie(model.answer_layer, meanings.cpu())

@@ -50,8 +50,8 @@ def retarget(
     discarding = UpdnError(f"Setting {', '.join(fields)} would discard trained weights. Leave it out with --init.")
 
     old_layer, new_layer = model.answer_layer, new.answer_layer
-    old_weights = {name: weight for name, weight in model.named_parameters() if not name.startswith("scorer.")}
-    new_weights = dict(new.named_parameters())
+    old_weights = {name: weight for name, weight in model.state_dict().items() if not name.startswith("scorer.")}
+    new_weights = new.state_dict(keep_vars=True)
     if (
         "encoder_name" in fields
         or old_weights.keys() != new_weights.keys()
@@ -70,19 +70,15 @@ def retarget(
         if target not in set(new_layer.parameters()):
             old = old_weights[name]
             kept = target[: len(old)] if target is word_table else target
-            if old.shape != kept.shape:
+            if old.shape == kept.shape:
+                kept.copy_(old)
+            elif isinstance(target, nn.Parameter):  # A buffer may depend on the answers, and then starts afresh.
                 raise discarding
-            kept.copy_(old)
-    old_buffers = dict(model.named_buffers())
-    for name, buffer in new.named_buffers():
-        if name in old_buffers and old_buffers[name].shape == buffer.shape:
-            buffer.copy_(old_buffers[name])
     moved = new.processor_class(tokenizer, config.max_question_length, processor.feature_origin)
     moved.bundle = processor.bundle
     return new, moved
 
 
-@torch.no_grad()
 def with_new_answers(model: VqaModel, processor: UpdnProcessor, answers: Sequence[str]) -> VqaModel:
     """A copy of a model that also scores `answers`, after its own, or the model itself if it can't.
 

@@ -27,7 +27,6 @@ PIPELINE_REGISTRY.register_pipeline("updn-vqa", UpdnPipeline, pt_model=AutoModel
 
 def __getattr__(name: str) -> Any:
     """`create_model` and `load_model`, which live a layer above."""
-    modules = {"create_model": "updn.factory.creation", "load_model": "updn.factory.creation"}
-    if name in modules:
-        return getattr(import_module(modules[name]), name)
+    if name in ("create_model", "load_model"):
+        return getattr(import_module("updn.factory.creation"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

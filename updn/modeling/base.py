@@ -132,11 +132,13 @@ class VqaModel(PreTrainedModel):
             {"name": scorer.__name__} if scorer in SCORERS.values() else class_code(scorer).save_class(scorer.__name__)
         )
         self.config.scorer = named | {"arguments": arguments}
-        self._build_scorer(self.config.scorer)
+        self._build_scorer()
 
-    def _build_scorer(self, scorer: dict[str, Any]) -> None:
-        build = plugin_class(scorer) if "files" in scorer else self.scorer_class(scorer["name"])
-        self.scorer = build(self.config, **scorer["arguments"])
+    def _build_scorer(self) -> None:
+        scorer = self.config.scorer
+        if scorer:
+            build = plugin_class(scorer) if "files" in scorer else self.scorer_class(scorer["name"])
+            self.scorer = build(self.config, **scorer["arguments"])
 
     def scorer_class(self, name: str) -> type[nn.Module]:
         """Plug-in models that release 0.2.0 saved override this method."""
@@ -154,8 +156,7 @@ class VqaModel(PreTrainedModel):
             cast(Any, module).reset_parameters()
 
     def post_init(self) -> None:
-        if self.config.scorer:
-            self._build_scorer(self.config.scorer)
+        self._build_scorer()
         super().post_init()
         self._freeze()
 

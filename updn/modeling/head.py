@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from transformers import initialization
 
 from updn.configuration.base import UpdnConfig, VqaConfig
-from updn.modeling.inputs import Inputs, left_aligned
+from updn.modeling.inputs import Inputs, column_numbers, left_aligned
 from updn.modeling.layers import FullyConnected, ImageProduct, NormedLinear
 
 
@@ -52,7 +52,7 @@ def shared_width(config: VqaConfig) -> int:
 
 def aligned_words(word_embeds: Tensor, word_mask: Tensor) -> tuple[Tensor, Tensor]:
     """Each question's words followed by zeros, wherever the padding was, and which are words."""
-    places = torch.arange(word_mask.shape[1], device=word_mask.device).expand_as(word_mask)
+    places = column_numbers(word_mask).expand_as(word_mask)
     places, mask = left_aligned(places, word_mask)
     rows = torch.arange(word_mask.shape[0], device=word_mask.device)[:, None]
     return word_embeds[rows, places] * (mask * word_mask[rows, places] != 0)[..., None], mask != 0
@@ -77,7 +77,7 @@ class SharedRegions(nn.Module):
         initialization.zeros_(self.centres)
 
     def forward(self, regions: Tensor) -> Tensor:
-        is_part = torch.arange(regions.shape[1], device=regions.device).clamp(max=1)
+        is_part = column_numbers(regions).clamp(max=1)
         centred = regions[..., -self.centres.shape[1] :] - self.centres[is_part].to(regions.dtype)
         return centred / torch.linalg.vector_norm(centred, dim=-1, keepdim=True).clamp(min=1e-3)
 

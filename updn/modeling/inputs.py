@@ -33,10 +33,15 @@ class VqaOutput(ModelOutput):
     attentions: Any = _UNSET  # (batch, regions), with `output_attentions=True`
 
 
+def column_numbers(batch: Tensor) -> Tensor:
+    """0, 1, 2 and so on, for each place along the second axis."""
+    return torch.arange(batch.shape[1], device=batch.device)
+
+
 def left_aligned(ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """Ids and their mask with each row's real tokens first, wherever the padding was. No row is left empty."""
     real = (mask != 0).long()
     length = ids.shape[1]
     places = (real.cumsum(1) - 1).where(real > 0, length)
     aligned = ids.new_zeros(ids.shape[0], length + 1).scatter(1, places, ids)[:, :-1]
-    return aligned, (torch.arange(length, device=ids.device) < real.sum(1, keepdim=True).clamp(min=1)).long()
+    return aligned, (column_numbers(ids) < real.sum(1, keepdim=True).clamp(min=1)).long()

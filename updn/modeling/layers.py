@@ -6,6 +6,7 @@ from transformers import AutoModel, initialization
 
 from updn.configuration.base import TextEncoderConfig
 from updn.configuration.encoders import ConvConfig
+from updn.modeling.inputs import column_numbers
 
 
 def compute_dtype(weight: Tensor) -> torch.dtype:
@@ -71,7 +72,7 @@ class SelfAttentionEncoder(nn.Module):
         raise NotImplementedError
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        positions = torch.arange(input_ids.shape[1], device=input_ids.device).expand_as(input_ids)
+        positions = column_numbers(input_ids).expand_as(input_ids)
         return (self.read(input_ids, positions, attention_mask).float() * attention_mask[..., None]).sum(1)
 
 

@@ -41,8 +41,6 @@ from updn.modeling.plugins import hub_options
 from updn.modeling.pretrained import load_whole
 from updn.modeling.shipping import PROCESSOR_CODE, export_code, push_saved, shipped_name
 
-SPECIAL_WORDS = ("[PAD]", "[UNK]")
-
 # Words as GloVe splits them ("is n't", "man 's"). Punctuation is dropped.
 _WORD = Regex(r"n't\b|(?<=\w)'(?:s|re|ve|ll|d|m)\b|\w+?(?=n't\b)|\w+")
 _SPLITTER = pre_tokenizers.Split(_WORD, "removed", invert=True)
@@ -61,8 +59,8 @@ def split_words(text: str) -> list[str]:
 
 def word_tokenizer(words: Iterable[str]) -> Any:
     """A tokenizer whose ids are the two special words, then `words` in order."""
-    pad, unknown = SPECIAL_WORDS
-    vocabulary = {word: index for index, word in enumerate(dict.fromkeys([*SPECIAL_WORDS, *words]))}
+    pad, unknown = "[PAD]", "[UNK]"
+    vocabulary = {word: index for index, word in enumerate(dict.fromkeys([pad, unknown, *words]))}
     backend = Tokenizer(models.WordLevel(vocabulary, unknown))
     backend.normalizer, backend.pre_tokenizer = _NORMALIZER, _SPLITTER
     return PreTrainedTokenizerFast(tokenizer_object=backend, pad_token=pad, unk_token=unknown)

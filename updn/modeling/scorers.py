@@ -6,7 +6,7 @@ from torch.nn.functional import normalize
 
 from updn.configuration.base import VqaConfig
 from updn.modeling.head import SharedRegions, aligned_words, sameness, shared_width
-from updn.modeling.inputs import Inputs
+from updn.modeling.inputs import Inputs, column_numbers
 from updn.modeling.layers import ImageProduct
 
 
@@ -84,7 +84,7 @@ class WordEvidence(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         """(batch, 1 + width)"""
         words, mask = aligned_words(inputs.text["word_embeds"].to(self.common.dtype), inputs.text["word_mask"])
-        places = torch.arange(mask.shape[1], device=mask.device)
+        places = column_numbers(mask)
         content = mask & (places > 0) & (sameness(words, self.common).amax(-1) < 0.9)
         content = content | ((places + 1 == mask.sum(1, keepdim=True)) & ~content.any(1, keepdim=True))  # Or the last.
         sought = words @ self.whitening
@@ -150,7 +150,7 @@ class YesOrNo(nn.Module):
         level = torch.logaddexp(yes, no)
         if self.evidence is not None:
             lead = self.trusted(lead) + (self.evidence(inputs) * self.weights).sum(1, keepdim=True) - self.threshold
-        answers = torch.arange(logits.shape[1], device=logits.device)
+        answers = column_numbers(logits)
         logits = (level - lead.relu()).where(answers == self.no, logits)
         return (level - (-lead).relu()).where(answers == self.yes, logits)
 

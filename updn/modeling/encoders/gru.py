@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from updn.configuration.encoders import UpdnGruConfig
 from updn.modeling.base import UpdnModel
+from updn.modeling.inputs import column_numbers
 
 
 class GruEncoder(nn.Module):
@@ -21,7 +22,7 @@ class GruEncoder(nn.Module):
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         lengths = attention_mask.sum(1)
         # For a second direction: each question backwards, with its padding still at the end.
-        mirrored = lengths[:, None] - 1 - torch.arange(input_ids.shape[1], device=input_ids.device)
+        mirrored = lengths[:, None] - 1 - column_numbers(input_ids)
         orders = input_ids, input_ids.gather(1, mirrored.clamp(min=0))
         return torch.cat([self.run(gru, ids, lengths) for gru, ids in zip(self.directions, orders, strict=False)], 1)
 

@@ -21,9 +21,10 @@ from updn.text import COCO_MARK, COCO_NOTE, markdown
 
 def hub_name(text: str, distinct: bool = False) -> str:
     """`text` in ASCII. If that loses letters, or it has to be `distinct` from its like, a hash of it follows."""
-    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    letters = unicodedata.normalize("NFKD", text)
+    plain = letters.encode("ascii", "ignore").decode()
     name = re.sub(r"[^A-Za-z0-9_]+", "-", plain).strip("-")
-    lossy = any(letter.isalnum() and not letter.isascii() for letter in unicodedata.normalize("NFKD", text))
+    lossy = any(letter.isalnum() and not letter.isascii() for letter in letters)
     mark = xxhash.xxh32_hexdigest(unicodedata.normalize("NFC", text).encode(errors="replace"))[:6]
     return f"{name}-{mark}".lstrip("-") if lossy or distinct or not name else name
 
@@ -41,7 +42,7 @@ def render_card(record: RunRecord) -> str:
     """The card's text. It claims no licence: that is for the model's owner to choose."""
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_escaped)
     template = environment.from_string(files("updn.hub_cards").joinpath("card.md.jinja").read_text("utf-8"))
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", record["command"])), default=0))
+    fence = "`" + max(["``", *re.findall("`+", record["command"])])  # Longer than any that the command holds.
     body = template.render(
         run=record,
         grounded=record["variant"] == "grounded" or record["options"].get("set", {}).get("grounded"),

@@ -39,7 +39,7 @@ def rows_by_label(labels: Texts) -> dict[str, np.ndarray]:
 
 def _whole(values: Iterable[object] | Column, kind: pa.DataType) -> pa.Array:
     if isinstance(values, pa.ChunkedArray):
-        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+        return values.combine_chunks()
     return values if isinstance(values, pa.Array) else pa.array(values, kind)
 
 

@@ -17,15 +17,15 @@ def paired_interval(images: np.ndarray, a: np.ndarray, b: np.ndarray) -> Differe
         a, b: Scores from 0 to 1, (questions,) or (seeds, questions). Several seeds are averaged, and the luck of
             training then widens the interval.
     """
-    sides = [np.atleast_2d(np.asarray(side, dtype=np.float64)) for side in (a, b)]
-    gains = sides[1].mean(0) - sides[0].mean(0)
+    a, b = np.atleast_2d(a, b)
+    gains = b.mean(0) - a.mean(0)
     difference = float(gains.mean())
     clusters = _count(images)
     if clusters < 2:
         return {"difference": 100 * difference, "low": -100.0, "high": 100.0}
     # The second term is one more question that might have gone either way: a few that all agree prove nothing.
     parts = [(_image_variance(images, gains) + (np.abs(gains).max() / len(gains)) ** 2, clusters - 1)]
-    parts += [(_seed_variance(images, side), len(side) - 1) for side in sides if len(side) > 1]
+    parts += [(_seed_variance(images, side), len(side) - 1) for side in (a, b) if len(side) > 1]
     variance = sum(part for part, _ in parts)
     reach = 0.0
     if variance:

@@ -50,8 +50,7 @@ def normalize_answer(answer: str) -> str:
     for mark in _MARKS.intersection(before):
         deleted = f"{mark} " in before or f" {mark}" in before or _COMMA_IN_NUMBER.search(before)
         text = text.replace(mark, "" if deleted else " ")
-    if "." in text:
-        text = _LOOSE_PERIOD.sub("", text, count=_MOST_PERIODS)
+    text = _LOOSE_PERIOD.sub("", text, count=_MOST_PERIODS)
     words = [WORDS.get(word, word) for word in text.lower().split()]
     return " ".join(filter(None, words))
 
@@ -64,23 +63,22 @@ _SPELLED = {word: value for value, word in enumerate(f"{_NUMBERS} {_TEENS}".spli
     for value, unit in enumerate(_NUMBERS.split()[:10])
 }
 _TYPOGRAPHY = str.maketrans("−–‐‑‘’“”", "----''\"\"")
-_FOLDS: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
-    (re.compile(r"(?<=[^.]) ?[.。।]$"), ""),
-    (re.compile(r"(?<!\S)(?:(?:an|the) (?=\w)|a (?=[^\W\d][\w-]))"), ""),  # Not the letter in "A B" or "A 1".
-    (re.compile(r"(?<=\w\w)-(?=[^\W\d])|(?<=[^\W\d])-(?=[^\W\d]{2})"), " "),  # A hyphen in "x-ray" is no sign.
-    (re.compile(rf"\b(?:(?:{_TENS.replace(' ', '|')}) (?:{'|'.join(_NUMBERS.split()[1:10])})|[a-z]+)\b"),
-     lambda found: str(_SPELLED.get(found[0], found[0]))),
-    (re.compile(r"(?<![\w.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])"), lambda found: found[0].replace(",", "")),
-    (re.compile(r"(?<![\w.])(\d*)\.(\d+)(?![\d.])"),
-     lambda found: f"{found[1] or 0}.{found[2]}".rstrip("0").rstrip(".")),
-    (re.compile(r" ?([-+<>=≤≥/%,;:()°]) ?"), r"\1"),
-]  # fmt: skip
+_FOLDS: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r"(?<=[^.]) ?[.。।]$": "",
+    r"(?<!\S)(?:(?:an|the) (?=\w)|a (?=[^\W\d][\w-]))": "",  # Not the letter in "A B" or "A 1".
+    r"(?<=\w\w)-(?=[^\W\d])|(?<=[^\W\d])-(?=[^\W\d]{2})": " ",  # A hyphen in "x-ray" is no sign.
+    rf"\b(?:(?:{_TENS.replace(' ', '|')}) (?:{'|'.join(_NUMBERS.split()[1:10])})|[a-z]+)\b":
+        lambda found: str(_SPELLED.get(found[0], found[0])),
+    r"(?<![\w.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])": lambda found: found[0].replace(",", ""),
+    r"(?<![\w.])(\d*)\.(\d+)(?![\d.])": lambda found: f"{found[1] or 0}.{found[2]}".rstrip("0").rstrip("."),
+    r" ?([-+<>=≤≥/%,;:()°]) ?": r"\1",
+}  # fmt: skip
 
 
 @lru_cache(1 << 16)
 def fold_answer(answer: str) -> str:
     """Fold case, spaces, articles before a word, a final full stop and the spelling of numbers. Signs stay."""
     text = " ".join(unicodedata.normalize("NFC", answer.casefold()).translate(_TYPOGRAPHY).split())
-    for pattern, replacement in _FOLDS:
-        text = pattern.sub(replacement, text)
+    for pattern, replacement in _FOLDS.items():
+        text = re.sub(pattern, replacement, text)
     return text

@@ -76,10 +76,10 @@ def rule_name(name: str | None) -> str | None:
     """A rule's name as `RULES` spells it."""
     if name is None:
         return None
-    found = {plain_name(known): known for known in RULES}.get(plain_name(name))
-    if found is None:
-        raise unknown("rule", name, RULES)
-    return found
+    for known in RULES:
+        if plain_name(known) == plain_name(name):
+            return known
+    raise unknown("rule", name, RULES)
 
 
 def own_column(table: "pa.Table", name: str) -> str | None:

@@ -64,10 +64,9 @@ class References:
         self.counts = pc.list_value_length(lists).fill_null(0).to_numpy()
         self.question = np.repeat(np.arange(len(lists)), self.counts)  # For each reference, its question
         texts, codes = categories(pc.list_flatten(lists))
-        spellings: dict[str, int] = {}
-        self.spelling = _numbered(spellings, map(tidy, texts))[codes]  # and its spelling.
-        self._spellings = list(spellings)
-        self._normalized: dict[Normalizer, tuple[dict[str, int], np.ndarray]] = {}
+        self._spellings, spelling = categories(list(map(tidy, texts)))
+        self.spelling = spelling[codes]  # and its spelling.
+        self._normalized: dict[Normalizer, tuple[list[str], np.ndarray]] = {}
 
         self.soft = np.zeros(len(lists), bool)
         self._given = np.zeros(len(self.question))
@@ -88,16 +87,16 @@ class References:
     def __len__(self) -> int:
         return len(self.counts)
 
-    def _under(self, normalize: Normalizer) -> tuple[dict[str, int], np.ndarray]:
-        """The numbers of the references' normal forms, and each reference's."""
+    def _under(self, normalize: Normalizer) -> tuple[list[str], np.ndarray]:
+        """The distinct normal forms, and each reference's position among them."""
         if normalize not in self._normalized:
-            forms: dict[str, int] = {}
-            self._normalized[normalize] = forms, _numbered(forms, map(normalize, self._spellings))[self.spelling]
+            forms, form = categories(list(map(normalize, self._spellings)))
+            self._normalized[normalize] = forms, form[self.spelling]
         return self._normalized[normalize]
 
-    @cached_property
+    @property
     def forms(self) -> list[str]:
-        return list(self._under(self.normalize)[0])
+        return self._under(self.normalize)[0]
 
     @property
     def form(self) -> np.ndarray:
@@ -135,8 +134,8 @@ class References:
         best = np.zeros(len(self))
         for normalize, references in self._comparisons(literal):
             forms, form = self._under(normalize)
-            given = np.array([forms.get(normalize(answer), -1) for answer in answers])
-            question, _, score, _ = self._tally(form, references & matches(form, given))
+            _, codes = categories([*forms, *map(normalize, answers)])  # The forms come first, so keep their numbers.
+            question, _, score, _ = self._tally(form, references & matches(form, codes[len(forms) :]))
             np.maximum.at(best, question, score)
         return best
 
@@ -187,10 +186,6 @@ class References:
         for index in np.argsort(-np.bincount(self.spelling), kind="stable")[::-1]:
             usual[form_of[index]] = self._spellings[index]
         return usual
-
-
-def _numbered(numbers: dict[str, int], keys: Iterable[str]) -> np.ndarray:
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
 
 
 def told_answer_types(answers: Sequence[Sequence[str]] | Column, scores: Column | None = None) -> pa.Array:

@@ -323,7 +323,7 @@ class GroundedProcessor(UpdnProcessor):
     def embed(self, texts: Sequence[str]) -> Tensor:
         """Words or answers as centred unit vectors, (texts, width)."""
         new = [text for text in texts if text not in self.words]
-        vectors = torch.cat([self.vectors, self.from_tower(new)]) if new else self.vectors
+        vectors = torch.cat([self.vectors.float(), self.from_tower(new).float()]) if new else self.vectors
         rows = self.words | {text: row for row, text in enumerate(new, len(self.words))}
         return nn.functional.normalize(vectors[[rows[text] for text in texts]].float() - self.centre)
 

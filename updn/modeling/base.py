@@ -224,9 +224,14 @@ class UpdnModel(VqaModel):
         return self.encoder(*left_aligned(input_ids, attention_mask))
 
     def answer(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        question = self.embed_question(**inputs.text) if inputs.question_embeds is None else inputs.question_embeds
+        embedding = self.embed_question(**inputs.text) if inputs.question_embeds is None else inputs.question_embeds
+        question = self._for_head(embedding)
         logits, joint, attention = self.head(question, inputs)
         return logits, question, joint, attention
+
+    def _for_head(self, embedding: Tensor) -> Tensor:
+        """Where a frozen encoder has its trained layers."""
+        return embedding
 
     @property
     def answer_layer(self) -> nn.Linear:

@@ -99,17 +99,15 @@ class RegionExtractor(Tower):
             batch = torch.stack(list(pixels[start : start + self.batch_size])).to(self.device)
             with self._autocast():
                 output = self.model(batch, output_hidden_states="layers" in self.origin)
-            features, boxes = self.regions(output)
+            if self.origin["kind"] == "detector":
+                features, boxes = self._objects(output)
+            else:
+                features, boxes = self._shared_cells(output) if "shared" in self.origin else self._cells(output)
             found += zip(features.half().cpu(), boxes.cpu(), strict=True)
         return found
 
-    def regions(self, output: Any) -> tuple[Tensor, Tensor]:
-        """(photos, regions, width) features and (photos, regions, 4) boxes, from the model's output."""
-        if self.origin["kind"] == "detector":
-            return self._objects(output)
-        return self._shared_cells(output) if "shared" in self.origin else self._cells(output)
-
     def _cells(self, output: Any) -> tuple[Tensor, Tensor]:
+        """(photos, regions, width) features and (photos, regions, 4) boxes, from the model's output."""
         patches = output.last_hidden_state.float()
         if self.origin["kind"] == "patch":
             # The last layer knows what a patch shows, but has lost much of its colour, which the first still has.

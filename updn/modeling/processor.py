@@ -104,7 +104,6 @@ class UpdnProcessor(ProcessorMixin):
         self.max_question_length = max_question_length
         self.feature_origin = feature_origin
         self.device = torch.device("cpu")
-        self.auto_map = {"AutoProcessor": shipped_name(type(self))}
         # The model or store that holds a bundled extractor, and the options to fetch it with.
         self.bundle: tuple[str, dict[str, Any]] = ("", {})
         self.cache: Any = None  # An `updn.cache.Cache` for what is slow to compute, where updn loaded the model.
@@ -220,8 +219,12 @@ class UpdnProcessor(ProcessorMixin):
 
     def to_dict(self) -> dict[str, Any]:
         """The saved fields alone. The inherited method would first copy the whole extractor."""
-        fields = {name: getattr(self, name) for name in ("max_question_length", "feature_origin", "auto_map")}
-        return fields | {"processor_class": type(self).__name__}
+        return {
+            "max_question_length": self.max_question_length,
+            "feature_origin": self.feature_origin,
+            "auto_map": {"AutoProcessor": shipped_name(type(self))},
+            "processor_class": type(self).__name__,
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _LOADED}
@@ -235,16 +238,17 @@ class UpdnProcessor(ProcessorMixin):
         return processor
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> Any:
-        files = super().save_pretrained(os.fspath(save_directory))
-        export_code(PROCESSOR_CODE, Path(save_directory))
-        target = Path(save_directory) / EXTRACTOR_FOLDER
-        folder = self.extractor_folder()
-        if folder is not None and folder.resolve() != target.resolve():
+        folder = Path(save_directory)
+        files = super().save_pretrained(str(folder))
+        export_code(PROCESSOR_CODE, folder)
+        target = folder / EXTRACTOR_FOLDER
+        bundled = self.extractor_folder()
+        if bundled and bundled.resolve() != target.resolve():
             target.mkdir(exist_ok=True)
             for name in extractor_files(self.feature_origin or {}):
-                shutil.copyfile(folder / name, target / name)
+                shutil.copyfile(bundled / name, target / name)
         if push_to_hub:
-            self.push_to_hub(**{"repo_id": Path(save_directory).name} | kwargs)
+            self.push_to_hub(**{"repo_id": folder.name} | kwargs)
         return files
 
     def push_to_hub(self, repo_id: str, **options: Any) -> Any:

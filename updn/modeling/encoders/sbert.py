@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from updn.configuration.encoders import UpdnSbertConfig
 from updn.modeling.base import UpdnModel
-from updn.modeling.inputs import Inputs
 from updn.modeling.layers import FullyConnected, TextLayers
 
 
@@ -33,9 +32,8 @@ class UpdnSbertForVisualQuestionAnswering(UpdnModel):
         mean = super().embed_question(input_ids, attention_mask) / attention_mask.sum(1, keepdim=True).clamp(min=1)
         return nn.functional.normalize(mean) if self.config.normalize_embeddings else mean
 
-    def answer(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        embedding = self.embed_question(**inputs.text) if inputs.question_embeds is None else inputs.question_embeds
-        return super().answer(inputs._replace(question_embeds=self.encoder.adapter(embedding)))
+    def _for_head(self, embedding: Tensor) -> Tensor:
+        return self.encoder.adapter(embedding)
 
     def frozen_parameters(self) -> Iterator[nn.Parameter]:
         return self.encoder.text.parameters()

@@ -88,10 +88,9 @@ class References:
         return len(self.counts)
 
     def _under(self, normalize: Normalizer) -> tuple[list[str], np.ndarray]:
-        """The distinct normal forms, and each reference's position among them."""
+        """The distinct normal forms, and each spelling's position among them."""
         if normalize not in self._normalized:
-            forms, form = categories(list(map(normalize, self._spellings)))
-            self._normalized[normalize] = forms, form[self.spelling]
+            self._normalized[normalize] = categories(list(map(normalize, self._spellings)))
         return self._normalized[normalize]
 
     @property
@@ -101,7 +100,7 @@ class References:
     @property
     def form(self) -> np.ndarray:
         """Each reference's normal form."""
-        return self._under(self.normalize)[1]
+        return self._under(self.normalize)[1][self.spelling]
 
     def _comparisons(self, literal: bool = True) -> list[tuple[Normalizer, np.ndarray]]:
         """Each way in which answers are compared, with the references that it is for."""
@@ -133,7 +132,8 @@ class References:
         """`matches` gets the normal forms of the references and of `answers`, and tells which references are met."""
         best = np.zeros(len(self))
         for normalize, references in self._comparisons(literal):
-            forms, form = self._under(normalize)
+            forms, form_of = self._under(normalize)
+            form = form_of[self.spelling]
             _, codes = categories([*forms, *map(normalize, answers)])  # The forms come first, so keep their numbers.
             question, _, score, _ = self._tally(form, references & matches(form, codes[len(forms) :]))
             np.maximum.at(best, question, score)
@@ -180,9 +180,8 @@ class References:
     @cached_property
     def usual_spellings(self) -> list[str]:
         """Each normal form's most frequent spelling, which scores best where references are unanimous."""
-        usual = [""] * len(self.forms)
-        form_of = np.zeros(len(self._spellings), int)
-        form_of[self.spelling] = self.form
+        forms, form_of = self._under(self.normalize)
+        usual = [""] * len(forms)
         for index in np.argsort(-np.bincount(self.spelling), kind="stable")[::-1]:
             usual[form_of[index]] = self._spellings[index]
         return usual

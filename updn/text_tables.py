@@ -9,9 +9,18 @@ from updn.text import COCO_MARK, markdown, slug
 
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "]": "{]}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "*": "{*}"},
-    **{"±": r"${\pm}$", "Δ": r"$\Delta$", COCO_MARK: r"$^\dagger$"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "[": "{[}",
+    "]": "{]}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "*": "{*}",
+    "±": r"${\pm}$",
+    "Δ": r"$\Delta$",
+    COCO_MARK: r"$^\dagger$",
 }
 
 

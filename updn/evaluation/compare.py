@@ -13,7 +13,7 @@ from updn.errors import UpdnError
 from updn.evaluation.grouping import find_runs, gather_seeds
 from updn.evaluation.model_results import ModelResults
 from updn.evaluation.scoring import read_splits, split_to_score, under_rule
-from updn.metrics.results import RIGHT, percent
+from updn.metrics.results import ANSWER_TYPES, RIGHT, percent
 from updn.options import CompareOptions, takes
 from updn.runs.finished_run import FinishedRun, SplitCache
 from updn.sources import Source, each, is_file, local_path
@@ -96,7 +96,7 @@ def _pair(split: Split, sides: dict[str, ModelResults], examples: int) -> dict[s
         for group, rows in split.groups.items()
     }
     pair: dict[str, Any] = {side: model.name for side, model in sides.items()} | parts.pop("")
-    pair["by_answer_type"] = {name: part for name, part in parts.items() if not name.startswith(SLICE_GROUP)}
+    pair["by_answer_type"] = {name: parts[name] for name in parts if name in ANSWER_TYPES}
     pair["slices"] = {name.removeprefix(SLICE_GROUP): parts[name] for name in parts if name.startswith(SLICE_GROUP)}
     truth = split.scored.references.top_answers
     shown = []

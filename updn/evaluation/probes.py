@@ -97,7 +97,7 @@ def probe_rephrasings(split: Split, answers: Sequence[str], answerer: Answerer |
         lengths = [len(words_of(questions[row])) for row in rows]
         figures[name] = summarize(scores[rows], table["answer_type"].take(rows)) | {
             "mean_length": sum(lengths) / len(rows),
-            "lengths": {str(length): count for length, count in sorted(Counter(lengths).items())},
+            "lengths": dict(Counter(map(str, sorted(lengths)))),
         }
     by_group = [scores[originals + rephrasings].tolist() for originals, rephrasings in groups]
     sizes = range(1, min(4, max(map(len, by_group))) + 1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from updn.data.photos import PhotoFile, Photos
 from updn.data.predictions import Predictions
-from updn.data.split import HOLDOUT, SLICE_GROUP, Split
+from updn.data.split import HOLDOUT, SLICE_GROUP
 from updn.errors import UpdnError
 from updn.evaluation.leaderboard import Leaderboard
 from updn.metrics.results import ANSWER_TYPES, RIGHT
@@ -37,21 +37,21 @@ def sample_questions(board: Leaderboard, photos: Photos, share: float) -> dict[s
     outcomes = right.any(0).astype(int) + right.all(0)  # No model is right, some are, or all.
     pools = [rows[outcomes[rows] == outcome] for rows in by_type for outcome in (1, 0, 2)] + list(slices.values())
 
+    questions = split.values("question")
+    images = split.images.tolist()
     files = photos.find(split.image_ids)
     has_photo = np.array([not file.missing for file in files])[split.images]
-    rows = _varied(split, [pool[has_photo[pool]] for pool in pools])[: max(int(MOST_QUESTIONS * share), 1)]
-    images = split.images.tolist()
+    rows = _varied(questions, images, [pool[has_photo[pool]] for pool in pools])[: max(int(MOST_QUESTIONS * share), 1)]
     thumbnails = _thumbnails({images[row]: files[images[row]] for row in rows}, MOST_BYTES * share)
     if not thumbnails:
         raise UpdnError(f"None of the photos of the {split.name} split could be read in {photos.label}.")
 
     members = {name: np.intersect1d(rows, found) for name, found in slices.items()}
-    questions = split.table["question"]
     items = [
         {
             "photo": images[row],
-            "question": _short(questions[row].as_py()),
-            "original": _short(questions[int(originals[row])].as_py()) if originals[row] != row else "",
+            "question": _short(questions[row]),
+            "original": _short(questions[originals[row]]) if originals[row] != row else "",
             "references": Counter(map(_short, split.table["answers"][row].as_py())).most_common(6),
             "type": split.table["answer_type"][row].as_py(),
             "slices": [name for name in members if row in members[name]],
@@ -83,13 +83,12 @@ def _answer(predictions: Predictions, row: int, score: float) -> tuple[str, floa
     )
 
 
-def _varied(split: Split, pools: list[np.ndarray]) -> list[int]:
+def _varied(questions: list[str], images: list[int], pools: list[np.ndarray]) -> list[int]:
     """Rows drawn from each pool in turn. Repeats of a text or of a photo go last."""
     random = np.random.default_rng(0)
     drawn = [random.permutation(pool)[: 3 * MOST_QUESTIONS].tolist() for pool in pools]
-    rows = [row for turn in itertools.zip_longest(*drawn) for row in turn if row is not None]
-    texts = split.table["question"].take(np.array(rows, np.int64)).to_pylist()
-    waiting = {row: (text.casefold(), split.images[row]) for row, text in zip(rows, texts, strict=True)}
+    turns = itertools.zip_longest(*drawn)
+    waiting = {row: (questions[row].casefold(), images[row]) for turn in turns for row in turn if row is not None}
     seen: Counter[object] = Counter()
     chosen: list[int] = []
     allowed = 1

@@ -126,10 +126,12 @@ def find_leaderboards(options: ReportOptions, scratch: Path) -> list[tuple[Leade
     cache: SplitCache = {}
     data = str(options.data or "")
     images = str(options.images or "")
-    outside = [source for source in each(options.runs) if _is_outside(source)]
+    outside = []
     found = []
     for source in each(options.runs):
-        if source not in outside:
+        if _is_outside(source):
+            outside.append(source)
+        else:
             found += find_runs(source, cache, data=data, images=images)
     if not (found or data):
         raise UpdnError("Name at least one run, or with --data what the predictions answer.")

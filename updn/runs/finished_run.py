@@ -204,7 +204,10 @@ class FinishedRun:
             photos = Photos(sources, self.inputs.column)
             found = photos.find(store.ids)
             now = photos.hashes(found)
-            before = dict(zip(store.ids, store.photos, strict=True))
-            edited = [photo.where for photo in found if not photo.missing and now[photo.key] != before[photo.key]]
+            edited = [
+                photo.where
+                for photo, before in zip(found, store.photos, strict=True)
+                if not photo.missing and now[photo.key] != before
+            ]
             if edited:
                 raise UpdnError(f"{len(edited):,} of the run's photos have changed since, such as {edited[0]}.")

@@ -105,7 +105,7 @@ def _outside_model(own: Options, shared: Options, folder: Path) -> PlannedModel:
         shared = shared | {"images": own["images"]}
     splits = list(map(str, _listed(own.get("split"))))
     return PlannedModel(
-        name, shared, [0], str(own["base"]), source=source, splits=splits, data=str(own.get("data", ""))
+        name, shared, base=str(own["base"]), source=source, splits=splits, data=str(own.get("data", ""))
     )
 
 
@@ -189,10 +189,10 @@ def _repeated(names: list[str]) -> str | None:
 
 
 def checked_seeds(seeds: object) -> list[int]:
-    numbers = [int(seed) if isinstance(seed, str) and seed.isdecimal() else seed for seed in _listed(seeds)]
-    if not numbers or not all(type(seed) is int for seed in numbers):
+    texts = list(map(str, _listed(seeds)))
+    if not (texts and all(map(str.isdecimal, texts))):
         raise UpdnError("`seeds` must be a list of whole numbers, such as [0, 1, 2].")
-    return list(dict.fromkeys(numbers))
+    return list(dict.fromkeys(map(int, texts)))
 
 
 def named_data(data: Any) -> dict[str, str]:

@@ -26,7 +26,7 @@ def slug(text: object) -> str:
     return unicodedata.normalize("NFC", re.sub("-+", "-", "".join(kept)).strip("-")) or "data"
 
 
-def without_folders(message: str, known: Iterable[object] = ()) -> str:
+def without_folders(message: str, known: Iterable[object]) -> str:
     """For a file that is shared, cut each absolute path to its last part.
 
     The folders of `known` paths are cut even if they hold spaces.

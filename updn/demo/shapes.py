@@ -68,9 +68,13 @@ def _scene(rng: random.Random, name: str, shifted: bool, folder: Path) -> Iterat
     answers = {"color": color, "shape": shape, "count": str(count), "exists": "yes" if present else "no"}
     for topic, wordings in _WORDINGS.items():
         for wording in wordings if shifted or rng.random() < 0.15 else wordings[:1]:
-            question = wording.format(shape=shape, color=color, asked=asked)
-            row = {"image_id": name, "question": question, "answer": answers[topic]}
-            yield row | {"group": f"{name}-{topic}", "is_rephrasing": wording != wordings[0]}
+            yield {
+                "image_id": name,
+                "question": wording.format(shape=shape, color=color, asked=asked),
+                "answer": answers[topic],
+                "group": f"{name}-{topic}",
+                "is_rephrasing": wording != wordings[0],
+            }
 
 
 def write_scenes(folder: Path, train: int = 600, test: int = 150) -> None:

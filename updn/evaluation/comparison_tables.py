@@ -113,16 +113,14 @@ DEFAULT_TABLES = (
 def lay_out(boards: Sequence[Leaderboard], plans: Sequence[TablePlan] = DEFAULT_TABLES) -> list[Table]:
     """Each planned table for each data set, without the columns and tables that would be empty."""
     tables = []
-    for plan in plans:
+    for title, kind, names in plans:
         for board in boards:
-            planned = [model for name in plan.models for model in board.models if model.name == name]
-            models = planned if plan.models else board.models
-            parts = _splits(board, plan.kind) if models else []
+            planned = [model for name in names for model in board.models if model.name == name]
+            models = planned if names else board.models
+            parts = _splits(board, kind) if models else []
             for splits in parts:
-                title = f"{plan.title}: {board.data}"
-                if len(parts) > 1:
-                    title += f", {' and '.join(splits)}"
-                tables.append(_table(title, board, models, plan.kind, splits))
+                about = f"{board.data}, {' and '.join(splits)}" if len(parts) > 1 else board.data
+                tables.append(_table(f"{title}: {about}", board, models, kind, splits))
     return list(filter(None, tables))
 
 

@@ -39,7 +39,9 @@ def accuracy(board: Leaderboard, colours: Colours) -> Chart:
     for figure, title in _headline_figures(board).items():
         name, _, group = figure.partition("/")
         points = []
-        for model in (model for model in board.ranking if figure in model.figures):
+        for model in board.ranking:
+            if figure not in model.figures:
+                continue
             bounds = []
             with suppress(UpdnError):  # Without the data, there is only the dot.
                 split = model.first_run.split(name)

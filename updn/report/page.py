@@ -164,12 +164,12 @@ def find_leaderboards(options: ReportOptions, scratch: Path) -> list[tuple[Leade
 
 def _is_outside(source: Source) -> bool:
     """Whether it is a file of predictions, a saved model that is no run, or a name on the Hub."""
-    path = Path(source).expanduser()
+    folder = RunFolder(source)
+    path = folder.path
     if not path.exists():
         if path.is_absolute() or len(path.parts) != 2 or path.parent.exists():
             raise UpdnError(f"{source} holds no finished run: there is no such file or folder.")
         return True
-    folder = RunFolder(path)
     return path.is_file() or ((path / "config.json").is_file() and not (folder.finished or folder.private.exists()))
 
 

@@ -3,7 +3,6 @@
 A chart is a set of panels, each as wide as a phone's screen. The page lays them out side by side where there is room.
 """
 
-import colorsys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -40,17 +39,19 @@ class Point(NamedTuple):
 
 
 def model_colours(names: Iterable[str]) -> dict[str, str]:
-    def further(place: int) -> str:
-        return "#" + bytes(int(255 * part) for part in colorsys.hls_to_rgb(place * 0.382 % 1, 0.5, 0.55)).hex()
-
-    return {name: _PALETTE[n] if n < len(_PALETTE) else further(n) for n, name in enumerate(dict.fromkeys(names))}
+    """Beyond the palette, each hue is far from the last."""
+    return {
+        name: _PALETTE[place] if place < len(_PALETTE) else f"hsl({place * 137 % 360}, 55%, 50%)"
+        for place, name in enumerate(dict.fromkeys(names))
+    }
 
 
 def page_svg(panel: Panel) -> str:
     """Text and lines take the colour of the page's text, so one drawing serves light and dark."""
     config = _config("currentColor") | {"legend": {"disable": True}}  # The page has one for all panels.
     spec = panel.to_dict(validate=False) | {"config": config, "background": None, "width": _WIDTH}
-    return vl_convert.vegalite_to_svg(spec | {"autosize": {"type": "fit-x", "contains": "padding"}})
+    spec["autosize"] = {"type": "fit-x", "contains": "padding"}
+    return vl_convert.vegalite_to_svg(spec)
 
 
 def paper_files(panels: Sequence[Panel]) -> dict[str, bytes]:

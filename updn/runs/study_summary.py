@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from updn import compat
-from updn.errors import UpdnError
+from updn.errors import attempt
 from updn.outputs import is_ours, read_json
 
 STUDY_VERSION = 1
@@ -15,10 +15,7 @@ Summary = dict[str, Any]
 
 def read_summary(path: Path) -> Summary | None:
     """The results in this file, or None if it is not a study's."""
-    try:
-        content = read_json(path) if is_ours(path, [STUDY_SIGN]) else None  # A user's own JSON file may be huge.
-    except UpdnError:
-        return None
+    content = attempt(read_json, path) if is_ours(path, [STUDY_SIGN]) else None  # A user's own JSON file may be huge.
     if isinstance(content, dict) and {"format_version", "study", "results", "failures"} <= content.keys():
         return compat.study_summary(read_json(path, STUDY_VERSION))
     return None

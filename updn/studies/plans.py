@@ -60,8 +60,7 @@ class Plan:
 def parse_plan(name: str, content: Mapping[str, Any], folder: Path, overrides: Options) -> Plan:
     """Any key that is not the study's own is an option of `updn train`. Files may be named from `folder`."""
     shared = _keys(content)
-    known = [*_OWN_KEYS, *(option.name for option in fields(Settings))]
-    require_known("key", known, *shared)
+    require_known("key", [*_OWN_KEYS, *(option.name for option in fields(Settings))], *shared)
     own = {key: shared.pop(key) for key in (*_OWN_KEYS, "data") if key in shared}
     if str(own.get("select", "holdout")).lower() != "holdout":
         raise UpdnError(f"`select` can only be holdout, not {own['select']!r}: no setting is chosen by a test.")
@@ -99,8 +98,7 @@ def _outside_model(own: Options, shared: Options, folder: Path) -> PlannedModel:
     if kind == "predictions" and not is_file(source):
         raise UpdnError(f"{source}: no such file of predictions.")
     name = str(own.get("name") or outside_name(source))
-    known = ["name", "split", "data", "images", "base"]
-    require_known(f"option of {name}, which is not trained,", known, *own)
+    require_known(f"option of {name}, which is not trained,", ["name", "split", "data", "images", "base"], *own)
     if "images" in own:
         shared = shared | {"images": own["images"]}
     splits = list(map(str, _listed(own.get("split"))))
@@ -117,13 +115,12 @@ def _trained_models(own: Options, shared: Options, folder: Path, overrides: Opti
     for listed in _listed(own.pop("objectives")) or [{}]:
         item = _keys(listed) if isinstance(listed, Mapping) else {"objective": listed}
         suffix = item.pop("name", None)
-        options = merge_options(shared, own, item)
-        options |= {key: value for key, value in overrides.items() if key in ("variant", "objective", "seed")}
+        options = merge_options(shared, own, item, overrides)
         if options.keys() & {"seed", "output", "data", "overwrite"}:
             raise UpdnError("a study sets each run's seed, data and output itself. List seeds under `seeds`.")
         options |= {key: _located(options[key], folder) for key in ("variant", "objective") if key in options}
         if not options.keys() & {"variant", "init"}:
-            options["variant"] = _default_variant(grid(merge_options(options, overrides))[0][1])
+            options["variant"] = _default_variant(grid(options)[0][1])
         start = options.get("variant") or options["init"]
         name = title or ("model" if isinstance(start, list) else _public(start))
         objective = options.get("objective", "bce")

@@ -10,7 +10,6 @@ from typing import Any
 
 from updn.data.features.store import FeatureStore
 from updn.data.split import HOLDOUT
-from updn.data.tables.loading import load_splits
 from updn.errors import UpdnError
 from updn.evaluation.comparison_tables import lay_out
 from updn.evaluation.grouping import gather_seeds
@@ -80,7 +79,7 @@ class Study:
         settings = [job.settings for job in self.jobs]
         readers = {source: one for one in settings for source in (one.data, *one.eval_data)}
         for source, one in readers.items():
-            load_splits(str(source), one.column, skip_bad=one.skip_bad)
+            run_inputs(one).splits(str(source))
         for path in {one.features for one in settings if one.features}:
             FeatureStore(path)
 
@@ -163,14 +162,9 @@ class Study:
         """Compare the finished runs, and write the tables unless failures would take rows from them."""
         runs = self._finished_runs()
         boards = []
-        for data in self.data:
-            found = [
-                ModelResults(job.name, [runs[job]], job.model.base or None)
-                for job in self.jobs
-                if job in runs and job.data == data
-            ]
-            if found:
-                boards.append(Leaderboard(data, gather_seeds(found)))
+        for data, jobs in groupby((job for job in self.jobs if job in runs), lambda job: job.data):
+            found = [ModelResults(job.name, [runs[job]], job.model.base or None) for job in jobs]
+            boards.append(Leaderboard(data, gather_seeds(found)))
         summary["results"] = [result for board in boards for result in model_summaries(board, self.output)]
         failed = sorted(self.failures, key=lambda job: job.path)
         summary["failures"] = [job.label | {"error": self.failures[job]} for job in failed]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from updn.data.inputs import DataInputs, Images
 from updn.data.predictions import write_predictions
@@ -18,13 +18,6 @@ from updn.runs.finished_run import OUTSIDE, FinishedRun, answered_splits
 from updn.runs.folder import RunFolder
 from updn.runs.record import RUN_VERSION
 from updn.sources import is_file, public_name
-
-
-class LoadingOptions(Protocol):
-    """What the options of both a study's run and a report say about opening a model."""
-
-    device: str
-    trust_remote_code: bool
 
 
 def probe_run(run: FinishedRun, device: str, trust_remote_code: bool) -> None:
@@ -60,7 +53,8 @@ def answer_outside(
     output: Path,
     inputs: DataInputs,
     like: FinishedRun | None,
-    options: LoadingOptions,
+    device: str,
+    trust_remote_code: bool,
     names: Sequence[str] = (),
     probes: bool = True,
 ) -> FinishedRun:
@@ -82,7 +76,7 @@ def answer_outside(
         raise UpdnError(f"{inputs.data} has no split with answers to score {source} on.")
     require_known("split", splits, *names)
 
-    answerer = open_answerer(source, options.device, trust_remote_code=options.trust_remote_code)
+    answerer = open_answerer(source, device, trust_remote_code=trust_remote_code)
     images = inputs._replace(features=None if inputs.images else inputs.features, skip_bad=False)
     names = names or (list(splits) if answerer.live else [pick_split(splits, None, inputs.data).name])
     predictions = {name: answerer.answer_split(splits[name], images) for name in names}

@@ -139,8 +139,8 @@ def find_leaderboards(options: ReportOptions, scratch: Path) -> list[tuple[Leade
     like = first.first_run if first.runs else None
     for place, source in enumerate(outside):
         inputs = like.inputs if like else DataInputs(data, images=images)
-        answered = answer_outside(str(source), scratch / str(place), inputs, like, options)
-        found.append(replace(first, name=outside_name(source), runs=[answered]))
+        run = answer_outside(str(source), scratch / str(place), inputs, like, options.device, options.trust_remote_code)
+        found.append(replace(first, name=outside_name(source), runs=[run]))
 
     groups = _by_data(found)
     names = numbered([group[0].data or group[0].record["data"]["name"] for group in groups])

@@ -81,11 +81,21 @@ def _data(rows: Iterable[Mapping[str, Any]]) -> alt.Chart:
 def _rows(labels: Sequence[str], least: int) -> tuple[list[str], alt.Y, int]:
     """Labels broken into lines, the axis that lists them in order, and the height that they need."""
     broken = ["\n".join(textwrap.wrap(label, _LABEL_LETTERS)) for label in labels]
-    axis = alt.Axis(title=None, ticks=False, domain=False, labelPadding=6, labelExpr="split(datum.label, '\\n')")
-    axis.labelOffset = {"expr": f"-{_LINE / 2} * (length(split(datum.label, '\\n')) - 1)"}
+    y = (
+        alt.Y("row:N")
+        .scale(domain=broken)
+        .axis(
+            title=None,
+            ticks=False,
+            domain=False,
+            labelPadding=6,
+            labelExpr="split(datum.label, '\\n')",
+            labelOffset={"expr": f"-{_LINE / 2} * (length(split(datum.label, '\\n')) - 1)"},
+        )
+    )
     lines = [label.count("\n") + 1 for label in broken]
     step = max([least, *(_LINE * (upper + lower) // 2 + 4 for upper, lower in pairwise(lines))])
-    return broken, alt.Y("row:N", scale=alt.Scale(domain=broken), axis=axis), len(labels) * step
+    return broken, y, len(labels) * step
 
 
 def points_panel(title: str, axis: str, points: Sequence[Point], colours: Colours, zero: bool = False) -> Panel:
@@ -97,7 +107,7 @@ def points_panel(title: str, axis: str, points: Sequence[Point], colours: Colour
         | {"shape": "circle" if point.label in colours else "diamond"}
         for row, point in zip(labels, points, strict=True)
     ).encode(y=y, color=alt.Color("colour:N", scale=None))
-    x = alt.X("low:Q", scale=alt.Scale(zero=zero, padding=8), title=axis)
+    x = alt.X("low:Q", title=axis).scale(zero=zero, padding=8)
     layers = [
         base.mark_rule(strokeWidth=2).encode(x=x, x2="high:Q"),
         base.mark_point(filled=True, size=70, opacity=1).encode(x="value:Q", shape=alt.Shape("shape:N", scale=None)),
@@ -122,7 +132,7 @@ def shares_panel(kind: str, bars: Mapping[str, Priors], named: set[str]) -> Pane
             parts.append(drawn | {"row": row, "colour": _answer_colour(answer, place)})
             start += width
     base = _data(parts).encode(y=y)
-    x = alt.X("start:Q", scale=alt.Scale(domain=[0, 100]), axis=None)
+    x = alt.X("start:Q", axis=None).scale(domain=[0, 100])
     whole = _data({"row": row, "start": 0, "end": 100} for row in labels).encode(y=y, x=x, x2="end:Q")
     return alt.layer(
         whole.mark_bar(color=_GREY, opacity=0.18),
@@ -157,12 +167,10 @@ def lines_panel(
         for name in points
         for place, ys in enumerate(points[name])
     ).encode(
-        x=alt.X("x:Q", title=axes[0], scale=alt.Scale(zero=False, nice=False), axis=ticks),
-        color=alt.Color(
-            "name:N", scale=alt.Scale(domain=list(lines), range=[colours[name] for name in lines]), title=None
-        ),
+        x=alt.X("x:Q", title=axes[0], axis=ticks).scale(zero=False, nice=False),
+        color=alt.Color("name:N", title=None).scale(domain=list(lines), range=[colours[name] for name in lines]),
     )
-    y = alt.Y("low:Q", scale=alt.Scale(zero=False), title=axes[1])
+    y = alt.Y("low:Q", title=axes[1]).scale(zero=False)
     band = base.mark_area(opacity=0.15).encode(y=y, y2="high:Q")
     mean = base.mark_line(strokeWidth=1.8, point=1 in lengths).encode(y="y:Q")
     return alt.layer(band, mean, title=title, height=190)

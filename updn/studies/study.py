@@ -150,7 +150,8 @@ class Study:
                         job.folder.path,
                         run_inputs(job.settings),
                         first.get(job.data),
-                        job.settings,
+                        job.settings.device,
+                        job.settings.trust_remote_code,
                         job.model.splits,
                         self.probes,
                     )

@@ -15,6 +15,7 @@ from updn import FeatureStore, UpdnError, VqaCollator, load_model, load_question
 from updn.configuration import get_variant
 from updn.data.predictions import Predictions
 from updn.data.split import Split
+from updn.factory.families import HeadSetup
 from updn.hub_cards import render_card
 from updn.training.arguments import make_settings
 from updn.training.calibration import fit_calibration
@@ -62,7 +63,7 @@ def test_each_encoder_trains_through_the_command(variant, recipe, options, check
 
 def test_the_papers_recipes():
     def recipe(name, variant):
-        found = named_recipe(name, get_variant(variant), 400_000)
+        found = named_recipe(name, get_variant(variant), 400_000, HeadSetup.epochs)
         assert (found.holdout, found.sampling) == (0, "independent")
         return found.optimizer, found.learning_rate, found.batch_size, found.epochs, found.clip
 
@@ -201,7 +202,7 @@ def test_a_plain_trainer_trains_each_model(variant, world, checkpoints, tmp_path
 
 def test_the_default_recipe_changes_smoothly_with_the_data():
     def steps(questions):
-        recipe = named_recipe("default", get_variant("gat"), questions)
+        recipe = named_recipe("default", get_variant("gat"), questions, HeadSetup.epochs)
         return recipe.epochs * -(-questions // recipe.batch_size)
 
     for questions in [3999, 49_999, *np.geomspace(500, 10**6, 400).astype(int).tolist()]:

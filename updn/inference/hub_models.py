@@ -256,15 +256,17 @@ def _encoding_once(encoder: nn.Module, copies: int) -> Iterator[None]:
     def first(value: Any) -> Any:
         return value[: len(value) // copies] if isinstance(value, Tensor) else value
 
-    def repeated(value: Any) -> Any:
-        return recursively_apply(lambda tensor: torch.cat([tensor] * copies), value)
+    def repeated(tensor: Tensor) -> Tensor:
+        return torch.cat([tensor] * copies)
 
     if hasattr(encoder, "generate"):  # None was found, and `get_encoder` gave the whole model.
         yield
         return
     with (
         encoder.register_forward_pre_hook(before, with_kwargs=True),
-        encoder.register_forward_hook(lambda _, args, output: repeated(output) if shared else output),
+        encoder.register_forward_hook(
+            lambda _, args, output: recursively_apply(repeated, output) if shared else output
+        ),
     ):
         yield
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from updn.configuration.variants import Variant
-from updn.factory.families import HeadSetup
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Recipe:
         return (steps - step) / (steps - rising) if self.decay else 1
 
 
-def named_recipe(name: str, variant: Variant, questions: int, epochs: Mapping[int, int] = HeadSetup.epochs) -> Recipe:
+def named_recipe(name: str, variant: Variant, questions: int, epochs: Mapping[int, int]) -> Recipe:
     """A recipe, for this variant and this many questions. `epochs` has the default recipe's, by number of questions."""
     if name == "encoders-paper":
         return Recipe(30, 128, variant.paper_rate, max_answers=3000)

@@ -117,9 +117,8 @@ class Setup:
     def _choose(self, variant: Variant) -> None:
         self.variant = variant
         base = self.saved.config.to_dict() if self.saved else variant.fields
-        self.config = make_config(
-            variant.model_class.config_class, base, self.settings.set
-        )  # Before it meets the data.
+        # The config before it has met the data.
+        self.config = make_config(variant.model_class.config_class, base, self.settings.set)
         self.head = head_setup(self.config)
         # The Hub name or path of the checkpoint that it starts from.
         self.base_model = self.settings.init or base_model(self.config)

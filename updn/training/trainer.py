@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
+from itertools import compress
 from pathlib import Path
 
 import pyarrow as pa
@@ -72,7 +73,7 @@ def run_inputs(settings: Settings) -> DataInputs:
 
 
 def _accelerator(trackers: list[str], logs: Path) -> Accelerator:
-    installed = [str(tracker) for tracker in get_available_trackers()] if trackers else []
+    installed = list(map(str, get_available_trackers()))
     for name in trackers:
         if name not in installed:  # Accelerate would pass over it in silence.
             raise UpdnError(
@@ -261,9 +262,8 @@ class Run:
 def _with_features(split: Split, store: FeatureStore) -> Split:
     """Without the questions whose image the store lacks."""
     present = store.rows(split.image_ids) >= 0
-    for image, found in zip(split.image_ids, present, strict=True):
-        if not found:
-            logger.warning("Leaving out the %s questions about %s: %s", split.name, image, store.why_missing(image))
+    for image in compress(split.image_ids, ~present):
+        logger.warning("Leaving out the %s questions about %s: %s", split.name, image, store.why_missing(image))
     if not present.any():
         raise UpdnError(f"No question of the {split.name} split has its image.")
     return split.take(present[split.images])

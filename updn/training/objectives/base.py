@@ -1,6 +1,7 @@
 """The interface of every objective, built in or a user's own, and how one is made from its name."""
 
 import inspect
+from collections import ChainMap
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
@@ -163,7 +164,7 @@ def objective_fields(spec: Spec) -> dict[str, Constant]:
 def make_objective(spec: Spec, constants: Mapping[str, object]) -> Objective:
     cls = objective_class(spec)
     defaults = objective_fields(cls)
-    hints = {name: hint for owner in cls.__mro__[::-1] for name, hint in inspect.get_annotations(owner).items()}
+    hints = ChainMap(*map(inspect.get_annotations, cls.__mro__))
     objective = cls.__new__(cls)
     for name, value in constants.items():
         require_known(f"constant of {plugin_name(spec)}", defaults, name)

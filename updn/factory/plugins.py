@@ -48,7 +48,7 @@ def plugin_hashes(variant: Spec | None, objective: Spec | None) -> dict[str, str
 
 
 def load_plugin(spec: Spec) -> Plugin:
-    from updn.modeling.plugins import class_code, read_code  # Naming a plug-in needs no PyTorch.
+    from updn.modeling.plugins import class_code, read_code, read_files  # Naming a plug-in needs no PyTorch.
 
     name = plugin_name(spec)
     if isinstance(spec, type):
@@ -83,7 +83,8 @@ def load_plugin(spec: Spec) -> Plugin:
     if name not in classes:
         own = [key for key, cls in classes.items() if cls.__module__ == module.__name__]
         raise unknown(f"class of {source}", name, own)
-    return Plugin(classes[name], f"{Path(source).name}:{name}", code.files, code)
+    # Runs record the hash, so it keeps covering each file beside this one that has the name of anything imported.
+    return Plugin(classes[name], f"{Path(source).name}:{name}", read_files(path, "", bool, {}), code)
 
 
 def _outline(members: Mapping[str, object], seen: set[object]) -> list[object]:

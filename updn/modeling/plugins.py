@@ -9,7 +9,7 @@ import builtins
 import hashlib
 import sys
 import tokenize
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -86,26 +86,26 @@ def _full_name(module: str, level: int, package: str) -> str:
     return f"{package}.{module}".strip(".") if level == 1 else module
 
 
+def read_files(path: Path, package: str, is_neighbour: Callable[[str], bool], files: dict[str, str]) -> dict[str, str]:
+    """Add a file to `files`, and those beside it that it imports. `is_neighbour` gets each import's full name."""
+    with tokenize.open(path) as stream:
+        files[path.name] = stream.read()
+    names: list[str] = []
+    for node in ast.walk(ast.parse(files[path.name], path)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = _full_name(node.module or "", node.level, package)
+            names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+    for name in filter(is_neighbour, names):
+        other = path.with_name(f"{name.rpartition('.')[2]}.py")
+        if other.is_file() and other.name not in files:
+            read_files(other, package, is_neighbour, files)
+    return files
+
+
 def read_code(path: Path, package: str = "") -> Code:
-    files: dict[str, str] = {}
-
-    def read(file: Path) -> None:
-        with tokenize.open(file) as stream:
-            files[file.name] = stream.read()
-        names: list[str] = []
-        for node in ast.walk(ast.parse(files[file.name], file)):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                module = _full_name(node.module or "", node.level, package)
-                names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
-        for name in names:
-            parent, _, stem = name.rpartition(".")
-            other = file.with_name(f"{stem}.py")
-            if parent == package and other.is_file() and other.name not in files:
-                read(other)
-
-    read(path)
+    files = read_files(path, package, lambda name: name.rpartition(".")[0] == package, {})
     return Code(hashlib.sha256(repr(files).encode()).hexdigest()[:16], files, package, path.parent.resolve())
 
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from updn.outputs import hashed
+
 Json = dict[str, Any]
 
 REPORT_SIGN = b"<title>Robustness of VQA models</title>"  # Of a report of 0.1.0.
@@ -17,10 +19,6 @@ _IDENTIFYING_OPTIONS = (
     "init", "recipe", "objective", "objective_set", "set", "epochs", "batch_size", "learning_rate", "holdout",
     "sampling", "precision", "word_vectors", "extractor", "column", "skip_bad",
 )  # fmt: skip
-
-
-def _hashed(value: object) -> Json | None:
-    return {"hash": value} if value else None
 
 
 def run_settings(settings: Json) -> Json:
@@ -36,8 +34,8 @@ def run_settings(settings: Json) -> Json:
         "data": old.pop("data"),
         "store": old.pop("features"),
         "init weights": old.pop("init", None),
-        "word vectors": _hashed((old.pop("word_vectors", None) or {}).get("hash")),
-        "plug-in code": _hashed({role: found["hash"] for role, found in plugins.items() if found}),
+        "word vectors": hashed((old.pop("word_vectors", None) or {}).get("hash")),
+        "plug-in code": hashed({role: found["hash"] for role, found in plugins.items() if found}),
     }
     if variant := old.pop("variant", None):
         identity["variant"] = variant
@@ -59,10 +57,9 @@ def run_record(record: Json, begun: Json) -> Json:
     identity = {"variant": record["variant"]} | {name: record["options"].get(name) for name in _IDENTIFYING_OPTIONS}
     identity |= {
         "features": (record["features"] or {}).get("name"),
-        "data": _hashed(record["data"].get("hash")),
-        "store": _hashed(record["store"]),
-        "word vectors": _hashed((record["word_vectors"] or {}).get("hash")),
-        "plug-in code": _hashed(record["plugins"]),
+        "store": hashed(record["store"]),
+        "word vectors": hashed((record["word_vectors"] or {}).get("hash")),
+        "plug-in code": hashed(record["plugins"]),
         "objective version": 1 if changed_loss else 2,
     }
     if begun.get("init weights"):

@@ -23,6 +23,16 @@ _COLUMNS = "the column that holds a field; repeatable"
 _OVERWRITE = "replace an earlier output"
 _ANSWERS = "choose among these answers alone"
 
+_RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
+    **dict.fromkeys(["limit", "epochs", "batch_size", "jobs"], ("at least 1", lambda value: value >= 1)),
+    **dict.fromkeys(["examples", "workers"], ("at least 0", lambda value: value >= 0)),
+    "learning_rate": ("above 0", lambda value: value > 0),
+    "min_confidence": ("from 0 to 1", lambda value: 0 <= value <= 1),
+    "holdout": ("at least 0 and below 1", lambda value: 0 <= value < 1),
+    "test_share": ("between 0 and 1", lambda value: 0 < value < 1),
+    "seed": ("from 0 to 4294967295", lambda value: 0 <= value < 2**32),
+}
+
 Arguments = ParamSpec("Arguments")
 Chosen = TypeVar("Chosen")
 Result = TypeVar("Result")
@@ -71,17 +81,12 @@ class Options:
     def __post_init__(self) -> None:
         for one in fields(self):
             value = getattr(self, one.name)
-            flag = "--" + one.name.replace("_", "-")
-            if value is None:
-                continue
-            if "choices" in one.metadata:
+            if value is not None and "choices" in one.metadata:
                 require_known(one.name, one.metadata["choices"], value)
-            if one.name in ("limit", "epochs", "batch_size") and value < 1:
-                raise UpdnError(f"{flag} must be at least 1.")
-            if one.name in ("examples", "workers") and value < 0:
-                raise UpdnError(f"{flag} must be at least 0.")
-            if one.name == "min_confidence" and (isinstance(value, str) or not 0 <= value <= 1):
-                raise UpdnError(f"{flag} must be from 0 to 1, not {value!r}.")
+            if value is not None and one.name in _RANGES:
+                allowed, holds = _RANGES[one.name]
+                if isinstance(value, str) or not holds(value):
+                    raise UpdnError(f"--{one.name.replace('_', '-')} must be {allowed}, not {value!r}.")
         if getattr(self, "features", None) and getattr(self, "images", None):
             raise UpdnError("Pass --features or --images, not both.")
 

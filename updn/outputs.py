@@ -25,6 +25,11 @@ def json_hash(value: object) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
+def hashed(digest: object) -> dict[str, object] | None:
+    """How a run's identity holds a content."""
+    return {"hash": digest} if digest else None
+
+
 def is_ours(path: Path, signs: Collection[bytes | str]) -> bool:
     """Whether updn wrote a file, and so may replace it.
 

@@ -203,7 +203,7 @@ def test_only_the_setting_that_the_holdout_chooses_meets_the_test(world, tmp_pat
         ({"select": "holdout", "epochs": [1, 2], "recipe": "butd"}, "one holdout"),
         ({"epochs": []}, "empty"),
         ({"epochs": [1, "many"]}, "many"),
-        ({"epochs": [1, 1]}, "both called epochs=1"),
+        ({"epochs": [1, 1]}, "Two runs would share .*gru-epochs=1/seed0"),
         ({"epochs": list(range(1, 2000))}, "up to 1,000"),
         ({"variants": ["gru", "gru"]}, "same name"),
         ({"base": "gta"}, "Unknown base model"),

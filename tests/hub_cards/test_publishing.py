@@ -13,8 +13,8 @@ import updn
 from updn import UpdnError, load_model
 from updn.data.tables.finding import is_public
 from updn.evaluation.verdict import verdict_sentence
-from updn.hub_cards import model_files, render_card
-from updn.hub_cards.card import hub_name
+from updn.hub_cards.card import hub_name, render_card
+from updn.hub_cards.publishing import model_files
 
 
 def snippet(card):

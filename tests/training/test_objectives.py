@@ -16,7 +16,7 @@ from updn.modeling.inputs import VqaOutput
 from updn.training import Batch, TrainingSet
 from updn.training.objectives import OBJECTIVES
 from updn.training.objectives.base import make_objective, objective_fields
-from updn.training.objectives.question_branch import left_over
+from updn.training.objectives.ensembles import left_over
 from updn.training.objectives.rmlvqa import contrast
 from updn.training.step import AnswerTie
 

@@ -16,7 +16,7 @@ from updn.configuration import get_variant
 from updn.data.predictions import Predictions
 from updn.data.split import Split
 from updn.factory.families import HeadSetup
-from updn.hub_cards import render_card
+from updn.hub_cards.card import render_card
 from updn.training.arguments import make_settings
 from updn.training.calibration import fit_calibration
 from updn.training.recipes import named_recipe

@@ -1,5 +1,1 @@
 """Question readers, vocabularies, splits and the feature store."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -15,6 +15,7 @@ from updn.metrics.accuracy import categories
 from updn.modeling.processor import UpdnProcessor
 
 CPU = torch.device("cpu")
+_UPLOAD_BYTES = 1 << 28  # At a time, so that the host holds no second copy of the store.
 
 
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
@@ -66,7 +67,11 @@ def _upload(tensors: StoreTensors, digest: str, device: torch.device) -> StoreTe
         _uploaded.clear()
         if tensors.features.nbytes > _free_memory(device) / 2:
             return None
-        _uploaded[digest, device] = StoreTensors(*(part.to(device) for part in tensors))
+        features = torch.empty_like(tensors.features, device=device)
+        block = _UPLOAD_BYTES // tensors.features[0].nbytes
+        for target, source in zip(features.split(block), tensors.features.split(block), strict=True):
+            target.copy_(source)
+        _uploaded[digest, device] = StoreTensors(features, *(part.to(device) for part in tensors[1:]))
     return _uploaded[digest, device]
 
 
@@ -124,7 +129,7 @@ class Wordings:
         self.device = device
         self.count = len(order)
         self.wording = np.argsort(order)[codes]  # For each text, its row of `tokens`.
-        self.cut, self.unknown = tokens.cut[self.wording], tokens.unknown[self.wording]
+        self.unread = np.stack([tokens.cut, tokens.unknown], 1)[self.wording]  # As `Predictions` has it.
         masks = [mask for name, mask in tokens.inputs.items() if name.endswith("_mask")]
         self._lengths = np.max([mask.sum(1).numpy() for mask in masks], 0)
         inputs, tables = ({name: part.to(device) for name, part in parts.items()} for parts in tokens[:2])

@@ -36,8 +36,6 @@ def split_changing_priors(options: SplitOptions) -> dict[str, Any]:
     """Write `train.jsonl`, `test.jsonl` and a report, `split.json`, which is also returned."""
     data = options.data
     output = Path(options.output).expanduser()
-    if not 0 < options.test_share < 1:
-        raise UpdnError("--test-share must be between 0 and 1.")
     check_folder(output, "split", _REPORT, options.overwrite, begun=(output / UNFINISHED).is_file())
     for name in "train", "test":
         check_output(output / f"{name}.jsonl", overwrite=True, inputs=[data])

@@ -87,7 +87,6 @@ def rank(
         allowed = torch.tensor(list(among), device=model.device)
         labels[list(among)] = list(among.values())
     predictions = Predictions.blank(len(examples), min(top_k, len(among or labels)), bool(model.config.calibration))
-    unread = np.stack([examples.cut, examples.unknown], 1)
     chunks = _batches(np.argsort(examples.image, kind="stable"), _CHUNK)[state.process_index :: state.num_processes]
     hidden = None if progress and state.is_main_process else True
     parts = []
@@ -110,7 +109,10 @@ def rank(
             ranked = labels[torch.cat(best).cpu().numpy()]
             confidence = torch.cat(scores).cpu().numpy()
             parts.append(
-                (chunk, Predictions(ranked, confidence, unread=unread[chunk], attention=dict(enumerate(looks))))
+                (
+                    chunk,
+                    Predictions(ranked, confidence, unread=examples.unread[chunk], attention=dict(enumerate(looks))),
+                )
             )
     for chunk, part in itertools.chain.from_iterable(gathered(parts)):
         predictions.fill(chunk, part)

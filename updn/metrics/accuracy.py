@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from updn.errors import UpdnError
 from updn.metrics.normalization import fold_answer, normalize_answer, tidy
 from updn.metrics.results import ANSWER_TYPES, SplitResult, percent
-from updn.metrics.rules import RULES, rule_name
+from updn.metrics.rules import RULES
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 Texts: TypeAlias = Sequence[str] | np.ndarray | Column
@@ -74,7 +74,6 @@ class References:
             self.soft = scores.is_valid().to_numpy(zero_copy_only=False)
             self._given[self.soft[self.question]] = pc.list_flatten(scores).to_numpy()
 
-        rule = rule_name(rule)
         self._kind = RULES[rule].credit if rule else "voted"
         enough = ~self.soft & (self.counts >= _FEWEST[self._kind])
         self._voting = enough & (self._kind == "voted")

@@ -2,6 +2,7 @@
 
 import gc
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -127,8 +128,9 @@ def _folder_name(model: str, recipe: str, setting: dict[str, Any]) -> str:
 
 
 def _check(plan: Plan, jobs: list[Job]) -> None:
-    if len({str(job.path).lower() for job in jobs}) < len(jobs):
-        raise UpdnError("Two models of the study would share a folder. Give one another `name`.")
+    for path, count in Counter(job.path.as_posix().lower() for job in jobs).items():
+        if count > 1:
+            raise UpdnError(f"Two runs would share {path}. Give a model another `name`, or drop a repeated setting.")
     names = [model.name for model in plan.models] + [job.name for job in jobs if not plan.select]
     require_known("base model", dict.fromkeys(names), *(model.base for model in plan.models if model.base))
     for job in jobs:

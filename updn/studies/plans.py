@@ -161,9 +161,6 @@ def grid(options: Options) -> list[tuple[dict[str, Any], Options]]:
             label = f"{name}.{key}" if key and labels.count(key) > 1 else key or name
             setting[label] = _public(checked[name][key] if key else checked.get(name))
         settings.append((setting, checked))
-    names = [setting_name(setting).lower() for setting, _ in settings]
-    if len(set(names)) < len(names):
-        raise UpdnError(f"Two settings of a grid are both called {max(names, key=names.count)}.")
     return settings
 
 

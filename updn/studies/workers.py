@@ -21,8 +21,6 @@ Environment = dict[str, str]
 
 def worker_environments(jobs: int | None, on_gpus: bool) -> list[Environment]:
     """The variables that give each worker its GPU and its threads. By default there is one worker for each GPU."""
-    if jobs is not None and (type(jobs) is not int or jobs < 1):
-        raise UpdnError("--jobs must be a whole number, at least 1.")
     if processes().num_processes > 1:
         if (jobs or 1) > 1:
             raise UpdnError("`accelerate launch` spreads each run over its processes, so leave --jobs out.")

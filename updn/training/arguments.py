@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 
 from updn.configuration.origin import DEFAULT_EXTRACTOR
 from updn.errors import UpdnError, unknown
-from updn.options import DATA, DEVICES, PRECISIONS, Options, option, switch
+from updn.options import DATA, PRECISIONS, DeviceOptions, option, switch
 from updn.training.objectives import OBJECTIVES
 
 RECIPES = ("default", "encoders-paper", "butd", "lxmert")
@@ -15,7 +15,7 @@ FIELD_OPTIONS = ("set", "objective_set", "column")  # Each maps fields to values
 
 
 @dataclass
-class Settings(Options):
+class Settings(DeviceOptions):
     variant: str | type | None = option(
         "one of `updn variants`, or FILE.py:CLASS (default: the best that fits)", "NAME"
     )
@@ -38,7 +38,6 @@ class Settings(Options):
     eval_data: list[str] = option("more data to score at the end; repeatable", "DATA", [], action="append")
     set: dict[str, Any] = option("change a field of the model's config; repeatable", "FIELD=VALUE", {})
     column: dict[str, str] = option("the column that holds a field of the data; repeatable", "FIELD=NAME", {})
-    device: str = option("auto is a GPU if there is one", default="auto", choices=DEVICES)
     precision: str = option(
         "auto is bf16 where the hardware has it, and fp16 on other GPUs", default="auto", choices=PRECISIONS
     )
@@ -55,12 +54,6 @@ class Settings(Options):
             if not getattr(self, name):
                 raise UpdnError(f"--{name} is required.")
         super().__post_init__()
-        if self.learning_rate is not None and not self.learning_rate > 0:
-            raise UpdnError("--learning-rate must be above 0.")
-        if not 0 <= (self.holdout or 0) < 1:
-            raise UpdnError("--holdout must be at least 0 and below 1.")
-        if not 0 <= self.seed < 2**32:
-            raise UpdnError("--seed must be from 0 to 4294967295.")
 
 
 def make_settings(config: str | Path | None = None, **options: Any) -> Settings:

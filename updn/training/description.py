@@ -17,6 +17,7 @@ from updn.errors import UpdnError
 from updn.factory.plugins import is_plugin, load_plugin, plugin_hashes
 from updn.metrics.results import DataSource
 from updn.modeling.base import VqaModel
+from updn.outputs import hashed
 from updn.processes import processes
 from updn.runs.record import RunIdentity
 from updn.sources import local_path, public_name
@@ -68,11 +69,6 @@ def planned_identity(settings: Settings, init: VqaModel | None) -> RunIdentity:
             files = [file for file in list_files(str(path)) if file.suffix != ".md"] if path else []
             identity[name] = hashed([file.version() for file in files])
     return identity
-
-
-def hashed(digest: object) -> dict[str, object] | None:
-    """How an identity holds a content."""
-    return {"hash": digest} if digest else None
 
 
 def data_source(source: str | Path) -> DataSource:

@@ -20,19 +20,19 @@ from updn.data.predictions import write_predictions
 from updn.data.split import HOLDOUT, Split, with_fields
 from updn.data.training_splits import TRAIN, hold_out, holdout_images, read_run_splits
 from updn.devices import memory_advice, resolve_device, resolve_precision
-from updn.errors import UpdnError
+from updn.errors import UpdnError, require_known
 from updn.evaluation.probes import probe_swapped_photos
 from updn.evaluation.scoring import split_result
 from updn.factory.plugins import blaming_plugins, is_plugin, load_plugin
 from updn.inference.updn_answerer import rank
 from updn.metrics.results import SplitResult, percent
-from updn.outputs import write_json
+from updn.outputs import hashed, write_json
 from updn.processes import on_main
 from updn.runs.folder import RunFolder
 from updn.runs.record import RUN_VERSION, RunIdentity, RunRecord, Verdict
 from updn.training.arguments import Settings
 from updn.training.calibration import fit_calibration
-from updn.training.description import data_source, environment, hashed, planned_identity, public_options, train_command
+from updn.training.description import data_source, environment, planned_identity, public_options, train_command
 from updn.training.recipes import Recipe
 from updn.training.setups import Setup
 
@@ -73,12 +73,8 @@ def run_inputs(settings: Settings) -> DataInputs:
 
 
 def _accelerator(trackers: list[str], logs: Path) -> Accelerator:
-    installed = list(map(str, get_available_trackers()))
-    for name in trackers:
-        if name not in installed:  # Accelerate would pass over it in silence.
-            raise UpdnError(
-                f"The tracker {name!r} is unknown or not installed. Installed: {', '.join(installed) or 'none'}."
-            )
+    # Accelerate would pass over such a tracker in silence.
+    require_known("or uninstalled tracker", list(map(str, get_available_trackers())), *trackers)
     # Precision is chosen by the step, because Accelerate fixes its own once for a whole process.
     # An objective need not use every weight in every phase.
     sharing = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
@@ -126,7 +122,7 @@ class Run:
         self.processor = self.setup.processor.to(device)
         self.regions = RegionSource(self.store, device, self.model.uses_boxes)
         self.examples = {name: Examples(split.table, self.processor, self.regions) for name, split in splits.items()}
-        self.cut = int((self.examples[TRAIN].cut > 0).sum())
+        self.cut = int((self.examples[TRAIN].unread[:, 0] > 0).sum())
         if self.cut:
             logger.info(
                 f"{self.cut:,} of the {len(self.train):,} training questions are cut to "

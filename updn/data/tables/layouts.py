@@ -113,15 +113,21 @@ def _conversations(sheet: Sheet) -> Sheet:
 
 
 LAYOUTS = [
+    # VQA-RAD
     Layout("phrase_type qid_linked_id question_relation", prepare=_vqa_rad),
+    # GQA-OOD and GQA
     Layout("imageId isBalanced", file=r"^ood_|_bal_tail_", prepare=_gqa, rule="gqa-ood"),
     Layout("imageId isBalanced", prepare=_gqa, rule="gqa"),
+    # A-OKVQA
     Layout("difficult_direct_answer", rule="a-okvqa"),
+    # VQA-VS's questions, and its scorer's annotations
     Layout(file=r"^(Training|Val|IID-Test|OOD-Test-.*)-Ques\.json", rule="vqa-vs"),
     Layout("answer_count answers_word", prepare=_vqa_vs_annotations, rule="vqa-vs", has_questions=False),
+    # VQA-Med
     Layout("image category question answer", delimiter="|", prepare=_vqa_med, rule="any-match"),
-    Layout("conversations", lacks="question", prepare=_conversations),  # LLaVA's conversations,
-    Layout("question_id image text", lacks="question", columns={"question": "text"}),  # and its questions.
+    # LLaVA's conversations, and its questions
+    Layout("conversations", lacks="question", prepare=_conversations),
+    Layout("question_id image text", lacks="question", columns={"question": "text"}),
 ]
 
 

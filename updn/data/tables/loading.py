@@ -71,7 +71,11 @@ def load_splits(data: str | Path, columns: Mapping[str, str] | None = None, *, s
     """The splits of a data set, each under the data set's own rule."""
     columns = check_columns(columns)
     found = find_parts(data, Fields(columns))
-    cache = cache_folder() / "questions" / _cache_key(found, columns, skip_bad)
+    files = [
+        f"{file.label}:{file.full_path}:{part.split}:{file.version()}" for part in found.parts for file in part.files
+    ]
+    key = json_hash([_CACHE_VERSION, version("updn"), columns, skip_bad, found.passed_over, found.single, files])
+    cache = cache_folder() / "questions" / key
     loaded = _read_cache(cache)
     if loaded is None:
         loaded = _read_splits(found, columns, skip_bad)
@@ -231,13 +235,6 @@ def _rephrasing_splits(splits: Splits) -> Splits:
         table = answered[0].table.take(sorted(row for group in groups for row in group[side]))
         views[name] = replace(answered[0], name=name, table=table, skipped=0, trainable=False)
     return views
-
-
-def _cache_key(found: Found, columns: Mapping[str, str], skip_bad: bool) -> str:
-    files = [
-        f"{file.label}:{file.full_path}:{part.split}:{file.version()}" for part in found.parts for file in part.files
-    ]
-    return json_hash([_CACHE_VERSION, version("updn"), columns, skip_bad, found.passed_over, found.single, files])
 
 
 def _read_cache(cache: Path) -> _Loaded | None:

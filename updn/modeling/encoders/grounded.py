@@ -1,11 +1,11 @@
 """The default model. Its encoder has no vocabulary: it reads any word by its place in the shared space."""
 
-import torch
 from torch import Tensor, nn
 
 from updn.configuration.encoders import UpdnGroundedConfig
 from updn.modeling.base import UpdnModel
 from updn.modeling.head import WORD_GAIN, aligned_words, shared_width
+from updn.modeling.inputs import column_numbers
 from updn.modeling.layers import compute_dtype
 from updn.modeling.processor import GroundedProcessor
 
@@ -21,7 +21,7 @@ class SharedWordsEncoder(nn.Module):
     def forward(self, word_embeds: Tensor, word_mask: Tensor) -> Tensor:
         words, mask = aligned_words(word_embeds.to(compute_dtype(self.read.weight)), word_mask)
         states, _ = self.gru(self.dropout(self.read(words) * WORD_GAIN))  # (batch, length, size)
-        last = torch.arange(1, mask.shape[1] + 1, device=mask.device) == mask.sum(1, keepdim=True)
+        last = column_numbers(mask) + 1 == mask.sum(1, keepdim=True)
         return (states * last[..., None]).sum(1)
 
 

@@ -29,7 +29,7 @@ class GruEncoder(nn.Module):
     def run(self, gru: nn.Module, input_ids: Tensor, lengths: Tensor) -> Tensor:
         """One direction's final or summed states."""
         states, _ = gru(self.words(input_ids))  # (batch, length, size)
-        steps = torch.arange(1, input_ids.shape[1] + 1, device=input_ids.device)
+        steps = column_numbers(input_ids) + 1
         wanted = steps <= lengths[:, None] if self.summed else steps == lengths[:, None]
         return (states * wanted[..., None]).sum(1)
 

@@ -3,14 +3,14 @@
 OBJECTIVES = {
     "bce": "base:Objective",
     "robust": "robust:Robust",
-    "rubi": "question_branch:Rubi",
+    "rubi": "ensembles:Rubi",
     "bias-product": "ensembles:BiasProduct",
     "learned-mixin": "ensembles:LearnedMixin",
     "lmh": "ensembles:LearnedMixinEntropy",
-    "lpf": "question_branch:Lpf",
-    "gge": "question_branch:Gge",
+    "lpf": "ensembles:Lpf",
+    "gge": "ensembles:Gge",
     "ssl": "mismatched_pairs:Ssl",
-    "cf-vqa": "question_branch:CfVqa",
+    "cf-vqa": "ensembles:CfVqa",
     "rmlvqa": "rmlvqa:Rmlvqa",
     "d-vqa": "mismatched_pairs:DVqa",
 }

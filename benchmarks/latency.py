@@ -97,7 +97,7 @@ def memory(folder: Path, full: bool) -> dict[str, float]:
 
 def scoring(folder: Path, _: bool) -> dict[str, float]:
     """From the loaded questions and model to the accuracy. On a GPU, VQAv2's validation split's number of them."""
-    store, device = FeatureStore(folder / "store"), resolve_device()
+    store, device = FeatureStore(folder / "store"), resolve_device("auto")
     rows = synthetic.questions(VALIDATION_QUESTIONS if device.type == "cuda" else 20_000)
     lines = (json.dumps(row | {"image_id": row["image_id"] % len(store)}) + "\n" for row in rows)
     (folder / "scored.jsonl").write_text("".join(lines))

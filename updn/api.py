@@ -6,8 +6,7 @@ from typing import Any
 
 from updn.hub_cards.card import render_card
 from updn.options import StudyOptions
-from updn.runs.record import RunRecord
-from updn.runs.study_summary import Summary
+from updn.runs.record import RunRecord, Summary
 from updn.training.arguments import make_settings
 from updn.training.trainer import run_training
 

@@ -5,13 +5,14 @@ Nothing heavy is imported, so that `--help` is instant. The options of `train` a
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
+from numbers import Integral
 from typing import Any, ParamSpec, TypeVar
 
 from updn.errors import UpdnError, require_known
 from updn.metrics.rules import RULES
-from updn.sources import Source
+from updn.sources import Columns, Source
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
 PRECISIONS = ("auto", "bf16", "fp16", "fp32")
@@ -23,8 +24,9 @@ _COLUMNS = "the column that holds a field; repeatable"
 _OVERWRITE = "replace an earlier output"
 _ANSWERS = "choose among these answers alone"
 
-_RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
-    **dict.fromkeys(["limit", "epochs", "batch_size", "jobs"], ("at least 1", lambda value: value >= 1)),
+_COUNT = "a whole number of at least 1", lambda value: value >= 1 and isinstance(value, Integral)
+_RANGES: dict[str, Any] = {  # What a value must be, and the test of it.
+    **dict.fromkeys(["limit", "top_k", "epochs", "batch_size", "jobs"], _COUNT),
     **dict.fromkeys(["examples", "workers"], ("at least 0", lambda value: value >= 0)),
     "learning_rate": ("above 0", lambda value: value > 0),
     "min_confidence": ("from 0 to 1", lambda value: 0 <= value <= 1),
@@ -93,7 +95,7 @@ class Options:
 
 @dataclass(kw_only=True)
 class ReadingOptions(Options):
-    columns: Mapping[str, str] | None = option(_COLUMNS, "FIELD=NAME", flag="--column")
+    columns: Columns | None = option(_COLUMNS, "FIELD=NAME", flag="--column")
     skip_bad: bool = switch("leave out and list what can't be read")
 
 
@@ -148,7 +150,7 @@ class PredictOptions(TableOptions):
     _: KW_ONLY
     features: Source | None = option("a feature store, in place of --images", "STORE")
     split: str | None = option("the split of a folder or a Hub data set", "NAME")
-    columns: Mapping[str, str] | None = option(_COLUMNS, "FIELD=NAME", flag="--column")
+    columns: Columns | None = option(_COLUMNS, "FIELD=NAME", flag="--column")
     answers: str | Sequence[str] | None = option(_ANSWERS, "A,B,...")
     top_k: int = option("answers to give", "N", 1)
 

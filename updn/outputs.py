@@ -13,7 +13,7 @@ import xxhash
 from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from updn.errors import UpdnError, brief
-from updn.sources import local_path
+from updn.sources import Source, local_path
 
 
 def content_hash(content: bytes) -> str:
@@ -47,7 +47,7 @@ def is_ours(path: Path, signs: Collection[bytes | str]) -> bool:
 
 
 def check_output(
-    path: str | Path,
+    path: Source,
     *,
     overwrite: bool = False,
     inputs: Iterable[object] = (),
@@ -78,7 +78,7 @@ def check_output(
     return path
 
 
-def check_folder(path: Path, kind: str, marker: str, overwrite: bool, begun: bool = False) -> None:
+def check_folder(path: Path, kind: str, marker: str, overwrite: bool, begun: bool) -> None:
     """Refuse a folder that holds anything but an output that was `begun` there or, if asked, a finished one.
 
     Args:

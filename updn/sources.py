@@ -1,14 +1,17 @@
 """What a user names as an input: a local path, or else a name on the Hub."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 Source = str | Path
+Columns = Mapping[str, str]  # What `--column` says: the column that holds each field.
 
 
-def each(sources: Source | Sequence[Source]) -> list[Source]:
-    return [sources] if isinstance(sources, Source) else list(sources)
+def each(given: Any) -> list[Any]:
+    """The items of an argument that takes one or several."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
 
 
 def local_path(source: object) -> Path | None:

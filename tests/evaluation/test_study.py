@@ -17,8 +17,7 @@ from studying import ODD_NAME, ONE, PLAN, QUICK, read, stamps
 
 import updn
 from updn import UpdnError
-from updn.evaluation.leaderboard import Leaderboard
-from updn.evaluation.model_results import ModelResults
+from updn.evaluation.leaderboard import Leaderboard, ModelResults
 from updn.runs.finished_run import FinishedRun
 from updn.studies import jobs
 from updn.studies.plans import BUILT_IN, read_plan

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import pytest
 from PIL import Image
 
 import updn
@@ -22,6 +23,9 @@ def test_ask_explains_bad_input(run, world, options, tmp_path, cli):
     assert "question is empty" in cli("ask", run, photo, " ", fails=True)
     assert "gone.jpg: no such file" in cli("ask", run, tmp_path / "gone.jpg", "What?", fails=True)
     assert "is an input" in cli("ask", run, photo, "What?", "--plot", photo, fails=True)
+    assert "--top-k must be a whole" in cli("ask", run, photo, "What?", "--top-k", 0, fails=True)
+    with pytest.raises(updn.UpdnError, match="must be a whole number"):
+        updn.ask(run, photo, "What?", top_k=2.5)
     assert "not a saved model" in cli("ask", tmp_path, photo, "What?", fails=True)
     updn.train(**options, output=tmp_path / "imported")
     assert "can't be extracted from a photo" in cli("ask", tmp_path / "imported", photo, "What?", fails=True)

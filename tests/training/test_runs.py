@@ -15,10 +15,10 @@ from updn import FeatureStore, UpdnError, VqaCollator, load_model, load_question
 from updn.configuration import get_variant
 from updn.data.predictions import Predictions
 from updn.data.split import Split
+from updn.evaluation.calibration import fit_calibration
 from updn.factory.families import HeadSetup
 from updn.hub_cards.card import render_card
 from updn.training.arguments import make_settings
-from updn.training.calibration import fit_calibration
 from updn.training.recipes import named_recipe
 from updn.training.trainer import run_training
 
@@ -168,8 +168,8 @@ def test_bad_input_is_refused_before_anything_is_written(options, run, world, tm
         ({"features": write_store(tmp_path / "few", range(79))}, "test.jsonl, line 58: image '79' has no features"),
         ({"config": tmp_path / "bad.yaml"}, "bad.yaml: Unknown option 'epoch'"),
         ({"word_vectors": tmp_path / "vectors.txt"}, "vectors.txt, line 2"),
-        ({"log_with": "nothing"}, "unknown or not installed"),
-        ({"epochs": 0}, "--epochs must be at least 1"),
+        ({"log_with": "nothing"}, "Unknown or uninstalled tracker"),
+        ({"epochs": 0}, "--epochs must be a whole number of at least 1"),
         ({"output": run}, "is a finished run"),
         ({"output": world.photos}, "is not a run"),
         ({"init": run}, "but the store holds imported 'made-up' features"),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from updn.errors import require_known
 from updn.metrics.rules import plain_name
+from updn.sources import Columns
 
 # Each field's usual column names, best first. Case, spaces, "_" and "-" don't count.
 COLUMN_NAMES = {
@@ -35,7 +36,7 @@ _SPLIT_SPELLINGS = {
 SPLIT_NAMES = {name: split for split, names in _SPLIT_SPELLINGS.items() for name in names.split()}
 
 
-def check_columns(columns: Mapping[str, str] | None) -> dict[str, str]:
+def check_columns(columns: Columns | None) -> dict[str, str]:
     """A user's mapping of fields to columns, with "answer" and "image" taken for the fields' full names."""
     full_names = {"answer": "answers", "image": "image_id"}
     checked = {full_names.get(key, key): name for key, name in (columns or {}).items()}
@@ -46,7 +47,7 @@ def check_columns(columns: Mapping[str, str] | None) -> dict[str, str]:
 class Fields(NamedTuple):
     """What is looked for in a table."""
 
-    named: Mapping[str, str] = {}  # The column of a field. An empty name means none.
+    named: Columns = {}  # The column of a field. An empty name means none.
     usual: Mapping[str, str] = COLUMN_NAMES
     needed: tuple[str, ...] = ("question", "image_id")
     bare: str | None = None  # The field of a JSON value that stands where an object would.

@@ -11,7 +11,7 @@ from updn.data.split import Splits
 from updn.data.tables.finding import is_public
 from updn.data.tables.loading import load_splits
 from updn.errors import UpdnError
-from updn.sources import Source, local_path
+from updn.sources import Columns, Source, local_path
 
 if TYPE_CHECKING:  # Opening a store needs no torch.
     from updn.modeling.processor import UpdnProcessor
@@ -27,7 +27,7 @@ class DataInputs(NamedTuple):
     eval_data: Sequence[str] = ()
     features: Source | None = None
     images: Source | None = None
-    column: Mapping[str, str] | None = None
+    column: Columns | None = None
     skip_bad: bool = False  # Whether to go on without a row that is bad, or an image that is missing or unreadable.
 
     def located(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from updn.data.tables.finding import hub_files
 from updn.data.tables.readers import embedded_photos
 from updn.errors import UpdnError
 from updn.outputs import json_hash, replacing
-from updn.sources import Source, each, local_path
+from updn.sources import Columns, Source, each, local_path
 
 
 class PhotoFile(NamedTuple):
@@ -55,7 +55,7 @@ class Photos:
         columns: For embedded images, `{"image_id": column}` if that has an unusual name.
     """
 
-    def __init__(self, sources: Source | Sequence[Source], columns: Mapping[str, str] | None = None):
+    def __init__(self, sources: Source | Sequence[Source], columns: Columns | None = None):
         sources = each(sources)
         self.label = ", ".join(map(str, sources))
         places = [str(Path(source).expanduser().absolute()) for source in sources]
@@ -155,7 +155,7 @@ def distinct_paths(files: Collection[SourceFile]) -> list[str]:
     ]
 
 
-def _embedded(table: SourceFile, columns: Mapping[str, str]) -> list[PhotoFile]:
+def _embedded(table: SourceFile, columns: Columns) -> list[PhotoFile]:
     """A Parquet file gives no single row cheaply, so its photos are unpacked once, into a zip in the cache."""
     path = cache_folder() / "photos" / f"{json_hash([str(Path(table.label).absolute()), columns])}.zip"
     listing_name = json_hash([table.label, table.version()])  # A zip without this file is outdated.

@@ -95,7 +95,7 @@ class Predictions:
 
 logger = logging.getLogger(__name__)
 
-Source = str | Path | Iterable[Mapping[str, object]]  # A file, or its records.
+FileOrRecords = str | Path | Iterable[Mapping[str, object]]
 Mentions = dict[str, list[str]]  # What each row of a file gives as its question_id, image_id and question, if any.
 
 FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".parquet")  # Those that can be written.
@@ -160,7 +160,7 @@ def write_predictions(path: Path, table: pa.Table, predictions: Predictions, *, 
 
 
 @no_collection()
-def read_predictions(source: Source, split: Split) -> Predictions:
+def read_predictions(source: FileOrRecords, split: Split) -> Predictions:
     """The prediction for each row of a split."""
     fields = Fields(usual=naming_columns(split) | _COLUMN_NAMES, needed=("prediction",), bare="prediction")
     sheet = _read(source, fields)
@@ -202,7 +202,7 @@ def _holds(prompt: str, question: str) -> bool:
     return not prompt or " ".join(words_of(question)) in " ".join(words_of(prompt))
 
 
-def _read(source: Source, fields: Fields) -> Sheet:
+def _read(source: FileOrRecords, fields: Fields) -> Sheet:
     if not isinstance(source, str | Path):
         return records_sheet("The list of predictions", source, fields)
     files = list_files(source)

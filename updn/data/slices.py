@@ -19,12 +19,12 @@ from updn.data.tables.sheet import as_ids
 from updn.errors import UpdnError
 from updn.metrics.rules import OWN, own_column
 from updn.metrics.slices import MOST_VALUES, Masks, by_value
-from updn.sources import each, is_file, local_path
+from updn.sources import Source, each, is_file, local_path
 
 logger = logging.getLogger(__name__)
 
 # As `--slice` takes them, or a mapping from each name to a file, a column or the ids themselves.
-Slices = str | Sequence[str] | Mapping[str, str | Path | Iterable[str | int]]
+Slices = str | Sequence[str] | Mapping[str, Source | Iterable[str | int]]
 
 
 def named_slices(slices: Slices | None) -> Iterable[tuple[str, Any]]:
@@ -52,7 +52,7 @@ def with_slices(split: Split, slices: Slices | None) -> Split:
     return replace(split, chosen_slices=masks)
 
 
-def _parse_option(text: str | Path) -> tuple[str, str]:
+def _parse_option(text: Source) -> tuple[str, str]:
     name, equals, what = str(text).partition("=")
     return (name.strip(), what.strip()) if equals and not local_path(text) else ("", str(text))
 

@@ -1,6 +1,6 @@
 """The questions of one split, and the one way from answers to them to their figures."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,7 @@ from updn.metrics.priors import ANY_TYPE, Priors, answer_priors, baseline_scores
 from updn.metrics.results import ANSWER_TYPES, Difference, Headline, SplitResult, percent
 from updn.metrics.rules import RULES, Rule, own_column
 from updn.metrics.slices import Masks, column_slices, head_and_tail
+from updn.sources import Columns
 
 HOLDOUT = "holdout"
 # What every table of questions has, after the column `where`. The file's other columns follow.
@@ -41,7 +42,7 @@ class Split:
     rule: str | None = None  # A row of `RULES`. None leaves it to each question's references.
     priors: Priors | None = None  # Those of the training questions, for the baselines.
     chosen_slices: Masks | None = None  # In place of the slices that the table has by itself.
-    columns: Mapping[str, str] | None = None  # What --column said, which holds for its predictions and slices too.
+    columns: Columns | None = None  # What --column said, which holds for its predictions and slices too.
     numbered: int = 0  # If the file's rows have no ids, how many it has. They then count from 0.
     skipped: int = 0  # Bad rows that were left out.
     types_given: bool = False  # Whether the question types are the file's own.
@@ -191,7 +192,7 @@ class Split:
         by_type = {name: percent(scores[self.groups[name]]) for name in sorted(ANSWER_TYPES) if name in self.groups}
         return {"accuracy": percent(scores), "by_answer_type": by_type}
 
-    def interval(self, scores: np.ndarray, group: str = "") -> list[float]:
+    def interval(self, scores: np.ndarray, group: str) -> list[float]:
         rows = self.groups[group]
         return accuracy_interval(self.scored.images[rows], np.atleast_2d(scores)[:, rows].mean(0))
 

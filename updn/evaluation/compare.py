@@ -11,7 +11,7 @@ from updn.data.predictions import read_predictions
 from updn.data.split import HOLDOUT, SLICE_GROUP, Split
 from updn.errors import UpdnError
 from updn.evaluation.grouping import find_runs, gather_seeds
-from updn.evaluation.model_results import ModelResults
+from updn.evaluation.leaderboard import ModelResults
 from updn.evaluation.scoring import read_splits, split_to_score, under_rule
 from updn.metrics.results import ANSWER_TYPES, RIGHT, percent
 from updn.options import CompareOptions, takes

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from updn.data.split import HOLDOUT, SLICE_GROUP
-from updn.evaluation.leaderboard import WORSE, Leaderboard
-from updn.evaluation.model_results import BENCHMARK, Figure, ModelResults
+from updn.evaluation.leaderboard import BENCHMARK, WORSE, Figure, Leaderboard, ModelResults
 from updn.metrics.results import ANSWER_TYPES, BASELINES, FEW, shown_count
 from updn.text import COCO_MARK, COCO_NOTE
 from updn.text_tables import Table, cells

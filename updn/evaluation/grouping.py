@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from updn.errors import UpdnError
-from updn.evaluation.model_results import ModelResults
+from updn.evaluation.leaderboard import ModelResults
 from updn.outputs import json_hash
 from updn.runs.finished_run import FinishedRun, SplitCache
 from updn.runs.folder import RunFolder
-from updn.runs.study_summary import summaries_in
+from updn.runs.record import summaries_in
 
 logger = logging.getLogger(__name__)
 

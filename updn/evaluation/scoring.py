@@ -14,11 +14,10 @@ from updn.data.split import HOLDOUT, SLICE_GROUP, Split, Splits, joined, with_fi
 from updn.data.tables.loading import load_splits
 from updn.data.training_splits import TRAIN, hold_out, pick_split
 from updn.errors import UpdnError
+from updn.evaluation.calibration import calibration, coverage, coverage_curve
 from updn.evaluation.probes import probe, probe_rephrasings
 from updn.inference.answerer import Answerer
 from updn.inference.loading import open_answerer
-from updn.inference.output_files import check_table_output
-from updn.metrics.calibration import calibration, coverage, coverage_curve
 from updn.metrics.results import SplitResult
 from updn.metrics.rules import rule_name
 from updn.options import EvaluateOptions, ScoreOptions, ScoringOptions, takes
@@ -102,7 +101,7 @@ def evaluate(options: EvaluateOptions) -> SplitResult:
     `model` may also be a file of predictions. The answers to a split that has no references are written to
     `SPLIT-predictions.json`, unless `predictions` names another file.
     """
-    from updn.processes import on_main
+    from updn.devices import on_main
 
     splits = read_splits(options.data, options)
     whole = _choose_split(splits, options)
@@ -112,6 +111,8 @@ def evaluate(options: EvaluateOptions) -> SplitResult:
     elif destination is None:
         destination = f"{whole.name}-predictions.json"
     if destination:
+        from updn.inference.tables import check_table_output
+
         slice_files = [what for _, what in named_slices(options.slices)]
         output = on_main(lambda: check_table_output(destination, "--predictions", options, slice_files))
 

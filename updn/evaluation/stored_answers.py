@@ -17,7 +17,7 @@ from updn.outputs import replace_files, staging, write_json
 from updn.runs.finished_run import OUTSIDE, FinishedRun, answered_splits
 from updn.runs.folder import RunFolder
 from updn.runs.record import RUN_VERSION
-from updn.sources import is_file, public_name
+from updn.sources import Source, is_file, public_name
 
 
 def probe_run(run: FinishedRun, device: str, trust_remote_code: bool) -> None:
@@ -28,7 +28,7 @@ def probe_run(run: FinishedRun, device: str, trust_remote_code: bool) -> None:
 
 
 def _keep_probes(run: FinishedRun, answerer: Answerer, images: Images) -> None:
-    from updn.processes import gathered, on_main
+    from updn.devices import gathered, on_main
 
     splits = run.splits
     answers = {name: run.predictions(split).answers for name, split in splits.items()}
@@ -44,7 +44,7 @@ def _keep_probes(run: FinishedRun, answerer: Answerer, images: Images) -> None:
     on_main(lambda: write_json(run.folder.probes, probes))
 
 
-def outside_name(source: str | Path) -> str:
+def outside_name(source: Source) -> str:
     return Path(source).stem if is_file(source) else public_name(source)
 
 

@@ -4,8 +4,7 @@ import statistics
 from contextlib import suppress
 
 from updn.errors import UpdnError
-from updn.evaluation.leaderboard import WORSE, Leaderboard
-from updn.evaluation.model_results import ModelResults
+from updn.evaluation.leaderboard import WORSE, Leaderboard, ModelResults
 from updn.metrics.results import BASELINES, Difference, shown_count
 from updn.runs.record import Verdict
 

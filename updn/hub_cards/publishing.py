@@ -14,7 +14,7 @@ from updn.options import PushOptions, takes
 from updn.outputs import read_json
 from updn.runs.finished_run import FinishedRun
 from updn.runs.folder import RunFolder
-from updn.runs.study_summary import read_summary
+from updn.runs.record import read_summary
 
 logger = logging.getLogger(__name__)
 

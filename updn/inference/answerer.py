@@ -30,10 +30,6 @@ class Request:
     attention: bool = False  # Also where the model looked, if it can tell.
     progress: str | None = None  # Marks a long job, which shows a bar with this label and can be resumed.
 
-    def __post_init__(self) -> None:
-        if isinstance(self.top_k, bool) or not isinstance(self.top_k, int | np.integer) or self.top_k < 1:
-            raise UpdnError(f"top_k must be a whole number of at least 1, not {self.top_k!r}.")
-
 
 def allowed_answers(answers: str | Sequence[str] | None) -> list[str] | None:
     """From `--answers`: a list, or text with commas, quoted as in CSV where an answer holds a comma."""

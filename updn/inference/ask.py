@@ -17,6 +17,7 @@ from updn.inference.loading import open_model
 from updn.modeling.photos import open_photo
 from updn.options import AskOptions, takes
 from updn.outputs import check_output, replacing
+from updn.sources import each
 
 Reply = dict[str, Any]
 
@@ -24,7 +25,7 @@ Reply = dict[str, Any]
 @takes(AskOptions)
 def ask(options: AskOptions) -> list[Reply]:
     """For each `question`, its best `answers` with their scores, `calibrated`, `abstain` and `note`."""
-    questions = [options.questions] if isinstance(options.questions, str) else list(options.questions)
+    questions = each(options.questions)
     for question in questions or [""]:
         if fault := question_fault(question):
             raise UpdnError(fault)

@@ -1,6 +1,5 @@
 """Pick the kind of Answerer that a name stands for."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from updn.data.split import Split
 from updn.errors import UpdnError
 from updn.inference.answerer import Answerer, Request
 from updn.options import ModelOptions
-from updn.sources import local_path
+from updn.sources import Columns, Source, local_path
 
 
 class FileAnswerer(Answerer):
@@ -22,7 +21,7 @@ class FileAnswerer(Answerer):
 
     live = False
 
-    def __init__(self, path: Path, columns: Mapping[str, str] | None = None):
+    def __init__(self, path: Path, columns: Columns | None):
         self.path = path
         self.name = path.name
         self.columns = columns
@@ -38,12 +37,12 @@ class FileAnswerer(Answerer):
 
 
 def open_answerer(
-    name: str | Path,
+    name: Source,
     device: str = "auto",
     precision: str | None = None,
     trust_remote_code: bool = False,
     *,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns | None = None,
 ) -> Answerer:
     """A run's folder, anyone's VQA model by Hub name or folder, or a file of predictions.
 

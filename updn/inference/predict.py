@@ -10,13 +10,12 @@ import pyarrow as pa
 
 from updn.data.inputs import DataInputs, GivenPhotos, Images
 from updn.data.predictions import Predictions, check_format, write_table
+from updn.devices import on_main
 from updn.errors import UpdnError
 from updn.inference.answerer import Request, allowed_answers
 from updn.inference.loading import open_model
-from updn.inference.output_files import check_table_output
-from updn.inference.tables import InHand, extended, read_frame, read_raw_table
+from updn.inference.tables import InHand, check_table_output, extended, read_frame, read_raw_table
 from updn.options import PredictOptions, takes
-from updn.processes import on_main
 from updn.sources import is_file
 
 logger = logging.getLogger(__name__)

@@ -1,8 +1,8 @@
-"""The table that `predict` answers, from a file or in memory, with every row and column as the user wrote it."""
+"""The table that `predict` answers, with every row and column as the user wrote it, and where answers may be saved."""
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,12 +16,18 @@ import xxhash
 from PIL import Image
 
 from updn.data.columns import Fields, check_columns, split_in
+from updn.data.predictions import FORMATS
 from updn.data.tables.finding import Part, find_parts
 from updn.data.tables.layouts import open_part
 from updn.data.tables.readers import arrow_sheet
 from updn.data.tables.sheet import Sheet, no_collection
 from updn.errors import UpdnError, unknown
 from updn.inference.answerer import question_fault
+from updn.options import EvaluateOptions, PredictOptions
+from updn.outputs import check_output
+from updn.sources import Columns, Source, local_path
+
+_MODEL_FILES = ("*config.json", "*.index.json", "*token*.json", "vocab.json", "results.json", "private", "extractor")
 
 InHand = dict[str, Callable[[], Any]]  # The photos that a table in memory holds, by name.
 
@@ -35,7 +41,7 @@ class RawTable:
 
 
 @no_collection()
-def read_raw_table(source: str | Path, columns: Mapping[str, str] | None = None, split: str | None = None) -> RawTable:
+def read_raw_table(source: Source, columns: Columns | None = None, split: str | None = None) -> RawTable:
     """All rows of a file, or of one split of a folder or a Hub data set."""
     columns = check_columns(columns)
     parts = find_parts(source, Fields(columns)).parts
@@ -53,7 +59,7 @@ def read_raw_table(source: str | Path, columns: Mapping[str, str] | None = None,
     return raw
 
 
-def _read_part(part: Part, columns: Mapping[str, str], split: str | None) -> tuple[pa.Table, Sheet]:
+def _read_part(part: Part, columns: Columns, split: str | None) -> tuple[pa.Table, Sheet]:
     """A part's rows in one split, as they are given back and as they are asked."""
     written, layout = open_part(part, columns)
     sheet = layout.prepare(written)
@@ -94,7 +100,7 @@ def _array(cells: Any) -> pa.Array:
     return pa.array(texts, pa.string())
 
 
-def read_frame(data: Any, columns: Mapping[str, str] | None, by_name: bool) -> tuple[RawTable, InHand]:
+def read_frame(data: Any, columns: Columns | None, by_name: bool) -> tuple[RawTable, InHand]:
     """The table, with a name in place of each photo, and the photos by those names.
 
     Args:
@@ -161,3 +167,26 @@ def extended(data: Any, renamed: dict[str, str], added: pa.Table) -> Any:
     from datasets import Dataset, concatenate_datasets
 
     return concatenate_datasets([data.select(range(count)).rename_columns(renamed), Dataset(added)], axis=1)
+
+
+def check_table_output(
+    path: Source, option: str, options: PredictOptions | EvaluateOptions, others: Iterable[object] = ()
+) -> Path:
+    """`check_output`, where a table that only lies in the folder of the model, the data or the photos is no input."""
+    model, data, images = map(local_path, (options.model, options.data, options.images))
+
+    def inputs() -> Iterator[object]:
+        yield from [options.features, *others]
+        yield from (
+            one for one in (model, data, images) if one and (one.is_file() or Path(path).suffix.lower() not in FORMATS)
+        )
+        if model:
+            yield from (file for pattern in _MODEL_FILES for file in model.glob(pattern))
+        if images:
+            yield from images.rglob("*.parquet")
+        if data:
+            yield data.parent / "images"
+            parts = find_parts(data, Fields(check_columns(options.columns))).parts
+            yield from (file.label for part in parts for file in part.files)
+
+    return check_output(path, overwrite=options.overwrite, inputs=inputs(), option=option)

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from updn.data.features.extraction import stream_regions
 from updn.data.features.store import FeatureStore, NothingReadable, Regions
 from updn.data.inputs import DataInputs, Images
 from updn.data.predictions import Attention, Predictions
-from updn.devices import memory_advice, resolve_precision
+from updn.devices import gathered, memory_advice, prefetched, processes, resolve_precision
 from updn.factory.creation import load_model
 from updn.factory.fine_tuning import with_new_answers
 from updn.inference.answerer import Answerer, Request, label_places, usable
@@ -28,9 +27,8 @@ from updn.metrics.normalization import fold_answer
 from updn.modeling.base import VqaModel
 from updn.modeling.pipeline import best_first
 from updn.modeling.processor import UpdnProcessor
-from updn.processes import gathered, prefetched, processes
 from updn.runs.folder import RunFolder
-from updn.sources import public_name
+from updn.sources import Source, public_name
 
 _CHUNK = 16_384  # Questions whose encodings are held at once. Processes take turns by chunk.
 _BATCH = 1024
@@ -157,7 +155,7 @@ class PhotoExamples(Examples):
 
 
 class UpdnAnswerer(Answerer):
-    def __init__(self, name: str | Path, device: torch.device, precision: str | None, trust_remote_code: bool):
+    def __init__(self, name: Source, device: torch.device, precision: str | None, trust_remote_code: bool):
         model, processor = load_model(name, trust_remote_code=trust_remote_code)
         self.model = model.to(device)
         self.processor = processor.to(device)

@@ -101,7 +101,7 @@ class References:
         """Each reference's normal form."""
         return self._under(self.normalize)[1][self.spelling]
 
-    def _comparisons(self, literal: bool = True) -> list[tuple[Normalizer, np.ndarray]]:
+    def _comparisons(self, literal: bool) -> list[tuple[Normalizer, np.ndarray]]:
         """Each way in which answers are compared, with the references that it is for."""
         voting = self._voting[self.question]
         unanimous = np.zeros_like(voting)

@@ -16,8 +16,7 @@ from updn.data.training_splits import TRAIN
 from updn.errors import UpdnError
 from updn.evaluation.comparison_tables import TERMS, lay_out, method_notes
 from updn.evaluation.grouping import find_runs, gather_seeds, numbered
-from updn.evaluation.leaderboard import Leaderboard
-from updn.evaluation.model_results import ModelResults
+from updn.evaluation.leaderboard import Leaderboard, ModelResults
 from updn.evaluation.stored_answers import answer_outside, outside_name, probe_run
 from updn.evaluation.verdict import comparison_verdict
 from updn.options import ReportOptions, takes

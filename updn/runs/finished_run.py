@@ -4,7 +4,6 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -23,7 +22,7 @@ from updn.metrics.results import Difference
 from updn.outputs import read_json
 from updn.runs.folder import RunFolder
 from updn.runs.record import RunIdentity
-from updn.sources import local_path
+from updn.sources import Source, local_path
 
 OUTSIDE = "outside"  # The `model_type` of a folder with the answers of a model that was not trained into it.
 
@@ -50,7 +49,7 @@ class FinishedRun:
         moved: Those of the run's `DataInputs` that are not as it recorded them.
     """
 
-    def __init__(self, path: str | Path, cache: SplitCache | None = None, **moved: Any):
+    def __init__(self, path: Source, cache: SplitCache | None = None, **moved: Any):
         self.folder = RunFolder(path)
         self.cache = {} if cache is None else cache
         self.record = self.folder.record()

@@ -1,12 +1,18 @@
-"""The record of a run, which becomes `results.json` and the model card, and its identity. It holds no local path."""
+"""What is recorded of a run, for `results.json` and the model card, and of a study. Neither holds a local path."""
 
 import json
+from pathlib import Path
 from typing import Any, TypedDict
 
+from updn import compat
 from updn.configuration.origin import Origin
+from updn.errors import attempt
 from updn.metrics.results import DataSource, Difference, SplitResult
+from updn.outputs import is_ours, read_json
 
 RUN_VERSION = 3
+STUDY_VERSION = 1
+STUDY_SIGN = b'"study"'
 
 
 class RunIdentity(dict[str, Any]):
@@ -72,3 +78,20 @@ class RunRecord(TypedDict):
     calibrated: bool
     verdict: Verdict | None
     splits: dict[str, SplitResult]
+
+
+Summary = dict[str, Any]  # A study's models, with their runs and figures. docs/studies.md has its fields.
+
+
+def read_summary(path: Path) -> Summary | None:
+    """The results in this file, or None if it is not a study's."""
+    content = attempt(read_json, path) if is_ours(path, [STUDY_SIGN]) else None  # A user's own JSON file may be huge.
+    if isinstance(content, dict) and {"format_version", "study", "results", "failures"} <= content.keys():
+        return compat.study_summary(read_json(path, STUDY_VERSION))
+    return None
+
+
+def summaries_in(folder: Path) -> list[Summary]:
+    """The results of the studies that share an output folder."""
+    files = sorted(folder.glob("*.json")) if (folder / "runs").is_dir() else []
+    return list(filter(None, map(read_summary, files)))

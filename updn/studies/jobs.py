@@ -11,15 +11,15 @@ from typing import Any
 
 from updn import compat
 from updn.data.split import HOLDOUT
+from updn.devices import on_main
 from updn.errors import UpdnError, attempt, brief, require_known
 from updn.evaluation.stored_answers import probe_run
 from updn.factory.creation import load_model
 from updn.factory.plugins import plugin_hashes
-from updn.processes import on_main
 from updn.runs.finished_run import FinishedRun, SplitCache
 from updn.runs.folder import RunFolder
-from updn.runs.record import RunIdentity, RunRecord
-from updn.runs.study_summary import read_summary
+from updn.runs.record import RunIdentity, RunRecord, read_summary
+from updn.sources import each
 from updn.studies.plans import Options, Plan, PlannedModel, grid, setting_name
 from updn.text import slug
 from updn.training.arguments import Settings, make_settings, merge_options
@@ -106,8 +106,7 @@ def _options_by_model(plan: Plan, overrides: Options) -> list[Options]:
         if "features" in options and "images" in options and any(one.source for one in plan.models):
             del options["features" if model.source else "images"]
         if options.get("objective_set") and not model.source:
-            objectives = options.get("objective", "bce")
-            objectives = objectives if isinstance(objectives, list | tuple) else [objectives]
+            objectives = each(options.get("objective", "bce"))
             own = {name for objective in objectives for name in objective_fields(objective)}
             asked |= options["objective_set"].keys() - model.constants
             known |= own

@@ -19,7 +19,7 @@ from updn.evaluation.leaderboard import Leaderboard
 from updn.evaluation.stored_answers import outside_name
 from updn.factory.plugins import is_plugin, plugin_name
 from updn.modeling.extractors import extractor_origin
-from updn.sources import is_file, local_path, public_name
+from updn.sources import Source, each, is_file, local_path, public_name
 from updn.text import slug
 from updn.text_tables import Table
 from updn.training.arguments import Settings, checked_options, merge_options, option_name, read_yaml
@@ -85,7 +85,7 @@ def parse_plan(name: str, content: Mapping[str, Any], folder: Path, overrides: O
 
 def _kind(item: object, folder: Path) -> str:
     """Whether a bare item of `variants` is one to train, or a model or file that is there already."""
-    if not isinstance(item, str | Path) or item in VARIANTS or re.search(r":\w+$", str(item)):
+    if not isinstance(item, Source) or item in VARIANTS or re.search(r":\w+$", str(item)):
         return "variant"
     if Path(item).suffix.lower() in FORMATS:
         return "predictions"
@@ -173,7 +173,7 @@ def setting_name(setting: Mapping[str, Any]) -> str:
 def _public(value: Any) -> Any:
     if isinstance(value, type) or (isinstance(value, str) and re.search(r":\w+$", value)):
         return plugin_name(value)
-    return public_name(value) if isinstance(value, str | Path) and value not in VARIANTS else value
+    return public_name(value) if isinstance(value, Source) and value not in VARIANTS else value
 
 
 def _repeated(names: list[str]) -> str | None:
@@ -195,7 +195,7 @@ def named_data(data: Any) -> dict[str, str]:
         pairs = [(str(name), str(source)) for name, source in data.items()]
     else:
         pairs = []
-        for item in map(str, data if isinstance(data, list | tuple) else [data]):
+        for item in map(str, each(data)):
             name, _, source = item.partition("=")
             plain = local_path(item) or not source
             pairs.append((Path(item).resolve().name.partition(".")[0], item) if plain else (name, source))
@@ -211,7 +211,7 @@ def _keys(content: Mapping[Any, Any]) -> Options:
 def _listed(value: Any) -> list[Any]:
     if isinstance(value, str):
         return value.replace(",", " ").split()
-    return [] if value is None else list(value) if isinstance(value, list | tuple | range) else [value]
+    return [] if value is None else each(value)
 
 
 def _located(name: Any, folder: Path) -> Any:
@@ -259,7 +259,7 @@ _PAPER_TABLES = {
 BUILT_IN = ("question-encoders", *(f"table{number}" for number in _PAPER_TABLES), "rephrasings", "methods")
 
 
-def read_plan(study: str | Path | dict[str, Any], overrides: Options) -> Plan:
+def read_plan(study: Source | dict[str, Any], overrides: Options) -> Plan:
     if isinstance(study, dict):
         return parse_plan("study", study, Path(), overrides)
     path = Path(study).expanduser()

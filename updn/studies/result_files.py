@@ -12,7 +12,7 @@ from updn.data.split import HOLDOUT
 from updn.evaluation.comparison_tables import method_notes, spread_text
 from updn.evaluation.leaderboard import Leaderboard
 from updn.outputs import check_output, content_hash, replacing, write_json
-from updn.runs.study_summary import STUDY_SIGN, Summary, read_summary
+from updn.runs.record import STUDY_SIGN, Summary, read_summary
 from updn.studies.plans import setting_name
 from updn.text import markdown, spreadsheet
 from updn.text_tables import Table

@@ -10,17 +10,15 @@ from typing import Any
 
 from updn.data.features.store import FeatureStore
 from updn.data.split import HOLDOUT
+from updn.devices import on_main, processes
 from updn.errors import UpdnError
 from updn.evaluation.comparison_tables import lay_out
 from updn.evaluation.grouping import gather_seeds
-from updn.evaluation.leaderboard import Leaderboard
-from updn.evaluation.model_results import ModelResults, spread
+from updn.evaluation.leaderboard import Leaderboard, ModelResults, spread
 from updn.evaluation.stored_answers import answer_outside
 from updn.options import StudyOptions
-from updn.processes import on_main, processes
 from updn.runs.finished_run import FinishedRun, SplitCache
-from updn.runs.record import RunRecord
-from updn.runs.study_summary import STUDY_VERSION, Summary
+from updn.runs.record import STUDY_VERSION, RunRecord, Summary
 from updn.sources import is_file
 from updn.studies.jobs import Job, described, do_job, find_changes, plan_jobs
 from updn.studies.plans import Options, checked_seeds, named_data, published_tables, read_plan

@@ -13,8 +13,8 @@ import torch
 from loky import ProcessPoolExecutor  # Unlike the standard one, it does not run the user's script again.
 from tqdm import tqdm
 
+from updn.devices import processes
 from updn.errors import UpdnError
-from updn.processes import processes
 
 Environment = dict[str, str]
 

@@ -8,6 +8,7 @@ from typing import Any, get_type_hints
 from updn.configuration.origin import DEFAULT_EXTRACTOR
 from updn.errors import UpdnError, unknown
 from updn.options import DATA, PRECISIONS, DeviceOptions, option, switch
+from updn.sources import each
 from updn.training.objectives import OBJECTIVES
 
 RECIPES = ("default", "encoders-paper", "butd", "lxmert")
@@ -59,8 +60,7 @@ class Settings(DeviceOptions):
 def make_settings(config: str | Path | None = None, **options: Any) -> Settings:
     """Settings from a YAML file, if there is one, and from `options`, which take precedence."""
     from_file = checked_options(read_yaml(config), f"{config}: ") if config else {}
-    given = checked_options({name: value for name, value in options.items() if value is not None})
-    return Settings(**merge_options(from_file, given))
+    return Settings(**merge_options(from_file, checked_options(options)))
 
 
 def merge_options(*layers: dict[str, Any]) -> dict[str, Any]:
@@ -101,7 +101,7 @@ def checked_options(options: Mapping[str, Any], where: str = "") -> dict[str, An
                 continue
             types[name] = str
         elif types[name] == list[str]:
-            value = [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
+            value = list(map(str, each(value)))
         elif types[name] == (str | None) and isinstance(value, Path | int) and not isinstance(value, bool):
             value = str(value)
         try:

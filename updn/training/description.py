@@ -13,14 +13,14 @@ import torch
 import xxhash
 
 from updn.data.files import list_files
+from updn.devices import processes
 from updn.errors import UpdnError
 from updn.factory.plugins import is_plugin, load_plugin, plugin_hashes
 from updn.metrics.results import DataSource
 from updn.modeling.base import VqaModel
 from updn.outputs import hashed
-from updn.processes import processes
 from updn.runs.record import RunIdentity
-from updn.sources import local_path, public_name
+from updn.sources import Source, each, local_path, public_name
 from updn.training.arguments import Settings
 
 _PATHS = ("data", "init", "word_vectors", "eval_data", "encoder_name", "extractor")
@@ -71,7 +71,7 @@ def planned_identity(settings: Settings, init: VqaModel | None) -> RunIdentity:
     return identity
 
 
-def data_source(source: str | Path) -> DataSource:
+def data_source(source: Source) -> DataSource:
     return {"name": public_name(source), "hub": "/" in str(source) and not local_path(source)}
 
 
@@ -85,7 +85,7 @@ def train_command(options: dict[str, Any]) -> str:
         if value is True:
             words.append(flag)
         elif name != "extractor":
-            for item in value if isinstance(value, list) else [value]:
+            for item in each(value):
                 words += [flag, f"./{item}" if str(item).startswith("-") else str(item)]
     return shlex.join(words)
 

@@ -12,13 +12,13 @@ from torch import Tensor
 from updn.data.batches import Examples, to_device
 from updn.data.features.store import FeatureStore, require_origin
 from updn.data.vocabulary import SoftTargets
+from updn.devices import processes
 from updn.errors import UpdnError
 from updn.inference.updn_answerer import embed_wordings, inference
 from updn.metrics.accuracy import References, categories, told_answer_types
 from updn.metrics.results import ANSWER_TYPES
 from updn.modeling.base import VqaModel
 from updn.modeling.processor import UpdnProcessor
-from updn.processes import processes
 from updn.training.objectives.base import Batch, TrainingSet
 
 

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from updn.devices import on_main, prefetched
 from updn.errors import UpdnError, brief
-from updn.processes import on_main, prefetched
 from updn.runs.folder import RunFolder
 from updn.training.step import Step
 

@@ -31,13 +31,13 @@ from updn.data.vocabulary import (
     read_vectors,
     word_vocabulary,
 )
+from updn.devices import on_main
 from updn.errors import UpdnError, require_known
 from updn.factory.creation import load_model, make_config, new_model, resolve_variant
 from updn.factory.families import base_model, head_setup
 from updn.factory.fine_tuning import retarget
 from updn.modeling.base import VqaModel
 from updn.modeling.processor import UpdnProcessor, split_words
-from updn.processes import on_main
 from updn.runs.folder import RunFolder
 from updn.runs.record import WordVectors
 from updn.training.arguments import Settings

@@ -19,19 +19,18 @@ from updn.data.inputs import DataInputs
 from updn.data.predictions import write_predictions
 from updn.data.split import HOLDOUT, Split, with_fields
 from updn.data.training_splits import TRAIN, hold_out, holdout_images, read_run_splits
-from updn.devices import memory_advice, resolve_device, resolve_precision
+from updn.devices import memory_advice, on_main, resolve_device, resolve_precision
 from updn.errors import UpdnError, require_known
+from updn.evaluation.calibration import fit_calibration
 from updn.evaluation.probes import probe_swapped_photos
 from updn.evaluation.scoring import split_result
 from updn.factory.plugins import blaming_plugins, is_plugin, load_plugin
 from updn.inference.updn_answerer import rank
 from updn.metrics.results import SplitResult, percent
 from updn.outputs import hashed, write_json
-from updn.processes import on_main
 from updn.runs.folder import RunFolder
 from updn.runs.record import RUN_VERSION, RunIdentity, RunRecord, Verdict
 from updn.training.arguments import Settings
-from updn.training.calibration import fit_calibration
 from updn.training.description import data_source, environment, planned_identity, public_options, train_command
 from updn.training.recipes import Recipe
 from updn.training.setups import Setup

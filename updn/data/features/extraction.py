@@ -20,11 +20,10 @@ from updn.cache import cache_folder
 from updn.configuration.origin import EXTRACTOR_FOLDER, Origin, extractor_files
 from updn.data.features.store import FeatureStore, Regions, StoreWriter, checked, writing_store
 from updn.data.photos import PhotoFile, Photos
-from updn.devices import memory_advice
+from updn.devices import gathered, memory_advice, on_main, prefetched, processes
 from updn.errors import UpdnError, attempt
 from updn.modeling.extractors import RegionExtractor
 from updn.outputs import json_hash
-from updn.processes import gathered, on_main, prefetched, processes
 
 _PER_PROCESS = 32  # Photos between two exchanges.
 

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
@@ -19,6 +19,7 @@ from updn.data.tables.sheet import Sheet, columns_of, text_of
 from updn.errors import UpdnError
 from updn.metrics.rules import VQA_VS_SETS, plain_name
 from updn.metrics.slices import SLICE
+from updn.sources import Columns
 
 
 class Layout(NamedTuple):
@@ -26,7 +27,7 @@ class Layout(NamedTuple):
     lacks: str = ""  # a field that has no column of a usual name,
     file: str = ""  # a pattern that its file's name has,
     delimiter: str | None = None  # and its delimiter.
-    columns: Mapping[str, str] = {}  # As --column would give them.
+    columns: Columns = {}  # As --column would give them.
     prepare: Callable[[Sheet], Sheet] = lambda sheet: sheet  # Gives a row for each question, with usual columns.
     rule: str | None = None
     has_questions: bool = True
@@ -131,7 +132,7 @@ LAYOUTS = [
 ]
 
 
-def open_part(part: Part, columns: Mapping[str, str]) -> tuple[Sheet, Layout]:
+def open_part(part: Part, columns: Columns) -> tuple[Sheet, Layout]:
     """A part's table as it is written, and its layout."""
     sheet = _official_sheet(part.file, part.annotations) if part.annotations else read_sheet(part.file, Fields(columns))
     if not sheet.columns:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
@@ -27,6 +27,7 @@ from updn.metrics.results import ANSWER_TYPES
 from updn.metrics.rules import OWN
 from updn.metrics.slices import SLICE
 from updn.outputs import json_hash, read_json, replacing, write_json
+from updn.sources import Columns, Source
 
 if TYPE_CHECKING:
     from datasets import DatasetDict
@@ -43,8 +44,8 @@ _TYPES = {"answers": pa.list_(pa.string()), "scores": pa.list_(pa.float64()), "i
 
 
 def load_questions(
-    data: str | Path,
-    columns: Mapping[str, str] | None = None,
+    data: Source,
+    columns: Columns | None = None,
     openings: Collection[str] | None = None,
     *,
     skip_bad: bool = False,
@@ -67,7 +68,7 @@ def load_questions(
     return loaded
 
 
-def load_splits(data: str | Path, columns: Mapping[str, str] | None = None, *, skip_bad: bool = False) -> Splits:
+def load_splits(data: Source, columns: Columns | None = None, *, skip_bad: bool = False) -> Splits:
     """The splits of a data set, each under the data set's own rule."""
     columns = check_columns(columns)
     found = find_parts(data, Fields(columns))
@@ -90,7 +91,7 @@ def load_splits(data: str | Path, columns: Mapping[str, str] | None = None, *, s
 
 
 @no_collection()
-def _read_splits(found: Found, columns: Mapping[str, str], skip_bad: bool) -> _Loaded:
+def _read_splits(found: Found, columns: Columns, skip_bad: bool) -> _Loaded:
     read = _read_parts(found.parts, columns)
     rows = _by_split(read)
     numbered = {name: _check_split(questions) for name, questions in rows.items()}
@@ -126,7 +127,7 @@ def _by_split(questions: list[Question]) -> dict[str, list[Question]]:
     return splits
 
 
-def _read_parts(parts: list[Part], columns: Mapping[str, str]) -> list[Question]:
+def _read_parts(parts: list[Part], columns: Columns) -> list[Question]:
     """The questions of all files, with each image known by its key."""
     questions = []
     image_folders = {}

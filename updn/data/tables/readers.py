@@ -18,6 +18,7 @@ from updn.data.files import SourceFile, decode, lines_of
 from updn.data.image_names import LATIN_1, image_keys
 from updn.data.tables.sheet import Sheet, columns_of, text_of
 from updn.errors import UpdnError, brief
+from updn.sources import Columns
 
 TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 
@@ -309,7 +310,7 @@ def records_sheet(label: str, values: Iterable[Any], fields: Fields) -> Sheet:
 # Parquet
 
 
-def embedded_photos(file: SourceFile, columns: Mapping[str, str]) -> Iterator[tuple[str, str, bytes]]:
+def embedded_photos(file: SourceFile, columns: Columns) -> Iterator[tuple[str, str, bytes]]:
     """Each row's place, the image id that its question gets, and its photo."""
     with _open_parquet(file) as parquet:
         images = _image_columns(parquet)

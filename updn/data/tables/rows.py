@@ -3,7 +3,6 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import starmap
@@ -18,6 +17,7 @@ from updn.data.tables.sheet import NESTED, Sheet, text_of
 from updn.errors import UpdnError
 from updn.metrics.rules import OWN, plain_name
 from updn.metrics.slices import SLICE
+from updn.sources import Columns
 
 MAX_TEXT = 10_000  # Characters in a question or an answer.
 MAX_ANSWERS = 1000
@@ -40,7 +40,7 @@ class Question(msgspec.Struct, gc=False):
     fault: str | None = None
 
 
-def read_questions(part: Part, named: Mapping[str, str]) -> list[Question]:
+def read_questions(part: Part, named: Columns) -> list[Question]:
     """The questions of one file, with their images still named as there. `named` is what --column says."""
     sheet, layout = open_part(part, named)
     sheet = layout.prepare(sheet)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from updn.metrics.calibration import calibration, coverage, coverage_curve
+from updn.evaluation.calibration import calibration, coverage, coverage_curve
 
 CONFIDENCE, SCORES = np.array([1.0, 0.9, 0.25, 0.25]), np.array([1, 0, 0.6, 0])
 

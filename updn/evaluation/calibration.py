@@ -1,14 +1,17 @@
-"""Fit the weights of `VqaModel.confidence` to how often the model is right on the holdout."""
+"""Fit `VqaModel.confidence` to how often a model is right, and measure how well confidence matches accuracy."""
+
+from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
 from updn.data.predictions import Predictions
 from updn.data.split import Split
 from updn.metrics.normalization import fold_answer
+from updn.metrics.results import percent
 
 FEWEST_QUESTIONS = 10
+BINS = 10
+COVERAGES = range(10, 101, 10)
 
 
 def fit_calibration(holdout: Split, best: Predictions, labels: list[str]) -> dict[str, list] | None:
@@ -34,6 +37,9 @@ def fit_calibration(holdout: Split, best: Predictions, labels: list[str]) -> dic
 
 def _logistic(score: np.ndarray, lead: np.ndarray, accuracy: np.ndarray) -> list[float]:
     """Neither weight is negative, so a higher score never has a lower confidence."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
     features = np.stack([score.flatten(), lead.flatten()], 1)
     centre = features.mean(0)
     spread = features.std(0) + 1e-12
@@ -49,3 +55,34 @@ def _logistic(score: np.ndarray, lead: np.ndarray, accuracy: np.ndarray) -> list
     weights = minimize(loss, np.zeros(3), jac=True, bounds=[(0, None), (0, None), (None, None)]).x
     slopes = weights[:2] / spread
     return [*slopes.tolist(), float(weights[2] - slopes @ centre)]
+
+
+def calibration(confidence: np.ndarray, scores: np.ndarray, calibrated: bool) -> dict[str, Any]:
+    """The expected calibration error, and each of ten bins of equal width that is not empty, from 0 to 1."""
+    place = np.minimum((confidence * BINS).astype(int), BINS - 1)
+    counts, expected, found = (np.bincount(place, values, BINS) for values in (None, confidence, scores))
+    bins = [
+        {
+            "low": index / BINS,
+            "high": (index + 1) / BINS,
+            "confidence": float(expected[index] / count),
+            "accuracy": float(found[index] / count),
+            "count": count,
+        }
+        for index, count in enumerate(counts.tolist())
+        if count
+    ]
+    return {"calibrated": calibrated, "ece": float(np.abs(expected - found).sum() / len(scores)), "bins": bins}
+
+
+def coverage(answered: np.ndarray, scores: np.ndarray, min_confidence: float) -> dict[str, Any]:
+    """The share of the questions that are `answered`, and the accuracy on them, in percent."""
+    accuracy = percent(scores[answered]) if answered.any() else None
+    return {"min_confidence": min_confidence, "coverage": percent(answered), "accuracy": accuracy}
+
+
+def coverage_curve(confidence: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
+    """Accuracy on the most confident tenth, two tenths and so on. Equal confidences are never parted."""
+    ranked = np.sort(confidence)[::-1]
+    thresholds = dict.fromkeys(float(ranked[-(-len(ranked) * share // 100) - 1]) for share in COVERAGES)
+    return [coverage(confidence >= threshold, scores, threshold) for threshold in thresholds]

@@ -85,9 +85,9 @@ class Options:
             value = getattr(self, one.name)
             if value is not None and "choices" in one.metadata:
                 require_known(one.name, one.metadata["choices"], value)
-            if value is not None and one.name in _RANGES:
+            if value is not one.default and one.name in _RANGES:
                 allowed, holds = _RANGES[one.name]
-                if isinstance(value, str) or not holds(value):
+                if isinstance(value, str | bool | None) or not holds(value):
                     raise UpdnError(f"--{one.name.replace('_', '-')} must be {allowed}, not {value!r}.")
         if getattr(self, "features", None) and getattr(self, "images", None):
             raise UpdnError("Pass --features or --images, not both.")

@@ -24,8 +24,9 @@ def test_ask_explains_bad_input(run, world, options, tmp_path, cli):
     assert "gone.jpg: no such file" in cli("ask", run, tmp_path / "gone.jpg", "What?", fails=True)
     assert "is an input" in cli("ask", run, photo, "What?", "--plot", photo, fails=True)
     assert "--top-k must be a whole" in cli("ask", run, photo, "What?", "--top-k", 0, fails=True)
-    with pytest.raises(updn.UpdnError, match="must be a whole number"):
-        updn.ask(run, photo, "What?", top_k=2.5)
+    for top_k in 2.5, True, None, "2":
+        with pytest.raises(updn.UpdnError, match="must be a whole number"):
+            updn.ask(run, photo, "What?", top_k=top_k)
     assert "not a saved model" in cli("ask", tmp_path, photo, "What?", fails=True)
     updn.train(**options, output=tmp_path / "imported")
     assert "can't be extracted from a photo" in cli("ask", tmp_path / "imported", photo, "What?", fails=True)

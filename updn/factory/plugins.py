@@ -42,9 +42,14 @@ def plugin_name(spec: Spec) -> str:
     return spec.__name__ if isinstance(spec, type) else spec.rpartition(":")[2]
 
 
-def plugin_hashes(variant: Spec | None, objective: Spec | None) -> dict[str, str]:
+def load_plugins(variant: Spec | None, objective: Spec | None) -> dict[str, Plugin]:
+    """Those of the two that are plug-ins, by role."""
     specs = {"variant": variant, "objective": objective}
-    return {role: load_plugin(spec).hash for role, spec in specs.items() if spec and is_plugin(spec)}
+    return {role: load_plugin(spec) for role, spec in specs.items() if spec and is_plugin(spec)}
+
+
+def plugin_hashes(variant: Spec | None, objective: Spec | None) -> dict[str, str]:
+    return {role: plugin.hash for role, plugin in load_plugins(variant, objective).items()}
 
 
 def load_plugin(spec: Spec) -> Plugin:

@@ -24,7 +24,7 @@ from updn.errors import UpdnError, require_known
 from updn.evaluation.calibration import fit_calibration
 from updn.evaluation.probes import probe_swapped_photos
 from updn.evaluation.scoring import split_result
-from updn.factory.plugins import blaming_plugins, is_plugin, load_plugin
+from updn.factory.plugins import blaming_plugins, load_plugins
 from updn.inference.updn_answerer import rank
 from updn.metrics.results import SplitResult, percent
 from updn.outputs import hashed, write_json
@@ -103,8 +103,7 @@ class Run:
 
         self.options = public_options(settings)
         self.identity = planned_identity(settings, self.setup.saved)
-        specs = {"variant": settings.variant, "objective": settings.objective}
-        self.plugins = {role: load_plugin(spec) for role, spec in specs.items() if spec and is_plugin(spec)}
+        self.plugins = load_plugins(settings.variant, settings.objective)
         whole = splits.pop(TRAIN)
         self.recipe = self._recipe(len(whole))
         self.held_images = holdout_images(whole, self.recipe.holdout)
